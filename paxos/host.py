@@ -1,0 +1,26 @@
+"""What a node needs from the machine it runs on. The simulator hands in its own."""
+
+from collections.abc import Callable
+from typing import Protocol, TypeVar
+
+T = TypeVar("T")
+
+
+class Clock(Protocol):
+    """Time that never steps, whatever happens to the date."""
+
+    def now(self) -> float: ...
+
+    def call_later(self, delay_s: float, callback: Callable[[], object]) -> None:
+        """A delay of zero means the end of this turn of the event loop."""
+
+
+class Worker(Protocol):
+    """Runs blocking jobs in order, away from the event loop."""
+
+    def run(self, job: Callable[[], T], done: Callable[[T], object], wait_s: float = 0.0) -> None:
+        """Call `done` on the event loop with the job's result. If either raises, the node stops.
+
+        The caller blocks for up to `wait_s`, which spares a quick job a turn of the loop, so
+        `done` may be called before this returns.
+        """
