@@ -1,0 +1,119 @@
+"""Runs `twistd paxos` as a child process: for `paxos dev`, the demos and the tests."""
+
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+# What the `twistd` script does, in this interpreter, whether or not the script is on the path.
+TWISTD = (sys.executable, "-P", "-c", "from twisted.scripts.twistd import run; run()")
+STOP_PATIENCE_S = 10.0
+_PR_SET_PDEATHSIG = 1
+
+# Linux sends the death signal when the forking *thread* ends, so one lasting thread forks.
+_forker = ThreadPoolExecutor(max_workers=1, thread_name_prefix="launch")
+
+
+def die_with_parent() -> Callable[[], None] | None:
+    """A `preexec_fn` that has Linux kill the child when this process dies, even by SIGKILL."""
+    if sys.platform != "linux":
+        return None
+    prctl, parent = ctypes.CDLL(None).prctl, os.getpid()
+
+    def arm() -> None:
+        prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        if os.getppid() != parent:
+            os._exit(1)
+
+    return arm
+
+
+def spawn(command: Sequence[str], **options: Any) -> "subprocess.Popen[Any]":
+    """Start a child that cannot outlive this process. The options are `Popen`'s."""
+    return _forker.submit(
+        lambda: subprocess.Popen(command, preexec_fn=die_with_parent(), **options)
+    ).result()
+
+
+class Daemon:
+    """One node's command line, and the process that runs it, if any."""
+
+    def __init__(
+        self,
+        name: str,
+        address: str,
+        folder: Path,
+        options: Sequence[str],
+        twistd: Sequence[str] = TWISTD,
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        self.name = name
+        self.address = address
+        self.data_dir = folder.absolute() / name
+        self.log_path = folder.absolute() / f"{name}.log"
+        self.options = list(options)
+        self.twistd = twistd
+        self.env = env
+        self.process: subprocess.Popen[bytes] | None = None
+
+    def __repr__(self) -> str:
+        return f"<Daemon {self.name} at {self.address}>"
+
+    @property
+    def command(self) -> list[str]:
+        identity = ["--name", self.name, "--data-dir", str(self.data_dir)]
+        return [*self.twistd, "--nodaemon", "--pidfile=", "paxos", *identity, *self.options]
+
+    @property
+    def running(self) -> bool:
+        return self.process is not None and self.process.poll() is None
+
+    @property
+    def log(self) -> str:
+        """Everything that the node has printed, over all its runs."""
+        return self.log_path.read_text(errors="replace") if self.log_path.exists() else ""
+
+    def start(self) -> None:
+        if self.running:
+            raise RuntimeError(f"node {self.name} is already running")
+        with self.log_path.open("ab") as log:
+            # In a session of its own, so that Ctrl-C reaches only the parent.
+            self.process = spawn(
+                self.command,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=self.env,
+                start_new_session=True,
+            )
+
+    def send(self, number: signal.Signals) -> None:
+        if self.process is not None:
+            self.process.send_signal(number)
+
+    def wait(self, timeout_s: float = STOP_PATIENCE_S) -> int | None:
+        """Wait for the process to end, and return its exit status."""
+        return self.process.wait(timeout_s) if self.process is not None else None
+
+    def stop(self) -> int | None:
+        """SIGTERM: the node hands over, then exits."""
+        self.send(signal.SIGTERM)
+        return self.wait()
+
+    def kill(self) -> None:
+        self.send(signal.SIGKILL)
+        self.wait()
+
+    def freeze(self) -> None:
+        """SIGSTOP. Returns once the process has stopped."""
+        if self.process is not None and self.running:
+            self.send(signal.SIGSTOP)
+            os.waitid(os.P_PID, self.process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+
+    def thaw(self) -> None:
+        self.send(signal.SIGCONT)
