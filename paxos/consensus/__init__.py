@@ -1,0 +1,4 @@
+"""Multi-Paxos with read leases, as pure logic: no network, disk, clock or global randomness.
+
+Read `acceptor`, `proposer` and `learner` for the log, then `grantor` and `coordinator` for reads.
+"""

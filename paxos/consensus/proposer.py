@@ -1,0 +1,128 @@
+"""The proposer of one ballot.
+
+1. Phase 1 runs once, for every slot above the released prefix.
+2. In each slot it must propose the value of the highest-ballot vote among a majority's promises.
+3. A slot is *chosen* when a majority has accepted it. It is *released* when all earlier slots
+   are, and every lease holder named by that majority has accepted it, has been invalidated, or
+   has run out of time. So no replica can still be serving the old value.
+4. It proposes nothing past a membership change: later slots belong to the new voters.
+"""
+
+from collections.abc import Collection
+
+from attrs import Factory, define
+
+from paxos.consensus.ballot import NO_OP, Ballot, Vote
+from paxos.consensus.membership import is_majority, is_membership
+from paxos.consensus.messages import Accept, Accepted, Invalidated, Prepare, Promise
+from paxos.consensus.timing import DRIFT_MARGIN
+
+
+@define
+class Proposal:
+    value: bytes
+    accepted_by: set[str] = Factory(set)
+    holders: dict[str, float] = Factory(dict)  # when each named holder's grants run out
+    chosen_at: float | None = None
+
+
+class Proposer:
+    def __init__(self, ballot: Ballot, voters: Collection[str], released: int = 0) -> None:
+        self.ballot = ballot
+        self.voters = voters
+        self.released = released
+        self.proposals: dict[int, Proposal] = {}  # the slots in flight, in order
+        self.next_slot = released + 1
+        self.closed = False  # by a membership change
+        self.must_learn = released  # the longest released prefix in any promise
+        self._promised_by: set[str] = set()
+        self._highest: dict[int, Vote] = {}
+        self._invalidated: dict[str, int] = {}
+
+    # Phase 1
+
+    def prepare(self) -> Prepare:
+        return Prepare(self.ballot, self.released + 1)
+
+    def handle_promise(self, acceptor: str, promise: Promise) -> Prepare | None:
+        """Returns a further Prepare if that acceptor has more votes to report."""
+        if promise.ballot != self.ballot:
+            return None
+        self.must_learn = max(self.must_learn, promise.released)
+        for slot, ballot, value in promise.votes:
+            if slot not in self._highest or ballot > self._highest[slot].ballot:
+                self._highest[slot] = Vote(ballot, value)
+        if promise.more:
+            return Prepare(self.ballot, promise.more)
+        self._promised_by.add(acceptor)
+        return None
+
+    def may_recover(self, released: int) -> bool:
+        # Acceptors forget their votes in released slots, which would therefore look empty.
+        return is_majority(self._promised_by, self.voters) and released >= self.must_learn
+
+    def recover(self, released: int) -> list[Accept]:
+        """End phase 1: propose again whatever may have been chosen, and no-ops in the holes."""
+        self.released, self.next_slot = released, released + 1
+        highest, self._highest = self._highest, {}
+        last = max(highest, default=0)
+        accepts = []
+        while self.next_slot <= last and not self.closed:
+            vote = highest.get(self.next_slot)
+            accepts.append(self.propose(vote.value if vote else NO_OP))
+        return accepts
+
+    # Phase 2
+
+    def propose(self, value: bytes) -> Accept:
+        slot = self.next_slot
+        self.next_slot += 1
+        self.proposals[slot] = Proposal(value)
+        self.closed = is_membership(value)
+        return self.accept(slot)
+
+    def accept(self, slot: int) -> Accept:
+        return Accept(self.ballot, slot, self.proposals[slot].value, self.released)
+
+    def handle_accepted(self, acceptor: str, accepted: Accepted, now: float) -> None:
+        proposal = self.proposals.get(accepted.slot)
+        if proposal is None or accepted.ballot != self.ballot:
+            return
+        proposal.accepted_by.add(acceptor)
+        if proposal.chosen_at is None and acceptor in self.voters:
+            for holder, left_s in accepted.holders:
+                deadline = now + left_s * (1 + DRIFT_MARGIN)
+                proposal.holders[holder] = max(deadline, proposal.holders.get(holder, deadline))
+            if is_majority(proposal.accepted_by, self.voters):
+                proposal.chosen_at = now
+
+    # Release
+
+    def handle_invalidated(self, holder: str, invalidated: Invalidated) -> None:
+        self._invalidated[holder] = max(invalidated.slot, self._invalidated.get(holder, 0))
+
+    def awaited(self, slot: int, now: float) -> dict[str, float]:
+        """The holders that may still read past this slot unawares, and until when."""
+        proposal = self.proposals[slot]
+        return {
+            holder: deadline
+            for holder, deadline in proposal.holders.items()
+            if holder not in proposal.accepted_by
+            and self._invalidated.get(holder, 0) < slot
+            and now < deadline
+        }
+
+    def chosen(self) -> list[tuple[int, float]]:
+        """The chosen slots, and when. Only these may be invalidated: a holder that restarts
+        forgets an Invalidate, and must then be told of the slot by a majority's floors."""
+        return [(s, p.chosen_at) for s, p in self.proposals.items() if p.chosen_at is not None]
+
+    def release(self, now: float) -> bool:
+        """Extend the released prefix as far as it goes. Returns whether it grew."""
+        before = self.released
+        while proposal := self.proposals.get(self.released + 1):
+            if proposal.chosen_at is None or self.awaited(self.released + 1, now):
+                break
+            self.released += 1
+            del self.proposals[self.released]
+        return self.released > before
