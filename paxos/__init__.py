@@ -1,0 +1,52 @@
+"""A replicated log and document store on Multi-Paxos."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from paxos.errors import (
+    CommandFailed,
+    Compacted,
+    Conflict,
+    Forbidden,
+    InvalidRequest,
+    LockLost,
+    NotFound,
+    OutcomeUnknown,
+    PaxosError,
+    Unavailable,
+)
+
+# Loaded on first use, so that a script with a `Client` pays for neither Twisted nor asyncio.
+_HOMES = {
+    "AsyncClient": "paxos.client.aio",
+    "Client": "paxos.client.blocking",
+    "TwistedClient": "paxos.client.deferred",
+}
+
+if TYPE_CHECKING:
+    from paxos.client.aio import AsyncClient
+    from paxos.client.blocking import Client
+    from paxos.client.deferred import TwistedClient
+else:
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module 'paxos' has no attribute {name!r}")
+        return getattr(import_module(_HOMES[name]), name)
+
+
+__all__ = [
+    "AsyncClient",
+    "Client",
+    "CommandFailed",
+    "Compacted",
+    "Conflict",
+    "Forbidden",
+    "InvalidRequest",
+    "LockLost",
+    "NotFound",
+    "OutcomeUnknown",
+    "PaxosError",
+    "TwistedClient",
+    "Unavailable",
+]

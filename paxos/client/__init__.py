@@ -1,0 +1,1 @@
+"""One I/O-free core, operations written once, and three thin fronts."""

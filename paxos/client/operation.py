@@ -1,0 +1,176 @@
+"""Write an operation once, as a generator, and get it in all three clients.
+
+    class Counters(Front):
+        @operation
+        def add(self, name: str) -> Steps[int]:
+            total: int = yield Write(["add", name])
+            return total
+
+Each `yield` gives back the call's result or raises its error. One operation uses another with
+`yield from Counters.add.steps(self, name)`. A `@stream` also yields `Emit(items)`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator
+from functools import wraps
+from random import Random
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
+
+from paxos.errors import InvalidRequest
+from paxos.wire.client import READ_MODES
+
+if TYPE_CHECKING:
+    from twisted.internet.defer import Deferred
+
+    from paxos.client.aio import AsyncClient
+    from paxos.client.blocking import Client
+    from paxos.client.deferred import TwistedClient
+    from paxos.client.stream import AsyncStream
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Call:
+    """One request to the cluster. `timeout_s` stands in for the client's own time-out."""
+
+    __slots__ = ("body", "deadline", "done", "doubt", "mode", "packed", "patient", "timeout_s")
+
+    body: Any
+    mode: str  # the kind of frame that carries it: "write", "admin" or a read mode
+    patient: bool
+    timeout_s: float | None
+    # The core keeps its notes here, which spares an object per call.
+    deadline: float
+    done: Callable[[Any, Any], object]
+    doubt: bool  # an earlier attempt may have been proposed
+    packed: bytes
+
+
+class Write(Call):
+    __slots__ = ()
+
+    def __init__(self, command: object, timeout_s: float | None = None) -> None:
+        self.body = command
+        self.mode = "write"
+        self.patient = False
+        self.timeout_s = timeout_s
+
+
+class Read(Call):
+    """A `patient` read is a long poll: the time that a node may hold it is not counted."""
+
+    __slots__ = ()
+
+    def __init__(
+        self,
+        query: object,
+        consistency: str = "current",
+        patient: bool = False,
+        timeout_s: float | None = None,
+    ) -> None:
+        if consistency not in READ_MODES:
+            raise InvalidRequest(f"consistency is current, quorum or stale, not {consistency!r}")
+        self.body = query
+        self.mode = consistency
+        self.patient = patient
+        self.timeout_s = timeout_s
+
+
+class Admin(Call):
+    __slots__ = ()
+
+    def __init__(self, verb: str, argument: object = None, timeout_s: float | None = None) -> None:
+        self.body = (verb, argument)
+        self.mode = "admin"
+        self.patient = False
+        self.timeout_s = timeout_s
+
+
+class Sleep:
+    def __init__(self, delay_s: float) -> None:
+        self.delay_s = delay_s
+
+
+class Emit(Generic[T]):
+    """Hands items to a stream's consumer. The stream goes on when they have all been taken."""
+
+    def __init__(self, items: Iterable[T]) -> None:
+        self.items = items
+
+
+Steps = Generator[Call | Sleep, Any, T]
+StreamSteps = Generator[Call | Sleep | Emit[T], Any, None]
+
+
+class Front:
+    """What an operation may use of its client."""
+
+    timeout: float
+    random: Random
+
+    def _now(self) -> float:
+        """Seconds on a clock that never steps."""
+        raise NotImplementedError
+
+    def _run(self, steps: Steps[Any]) -> Any:
+        raise NotImplementedError
+
+    def _stream(self, steps: StreamSteps[Any]) -> Any:
+        raise NotImplementedError
+
+    @staticmethod
+    def _method(steps: Callable[..., Steps[Any]]) -> Callable[..., Any]:
+        """The method that runs `steps` in this front's manner."""
+        return lambda self, *args, **kwargs: self._run(steps(self, *args, **kwargs))
+
+
+class operation(Generic[P, T]):
+    """A method that blocks, is a coroutine or returns a Deferred, according to its client."""
+
+    def __init__(self, steps: Callable[Concatenate[Any, P], Steps[T]]) -> None:
+        self.steps = steps
+        self.__doc__ = steps.__doc__
+
+    @overload
+    def __get__(self, front: None, owner: type) -> Self: ...
+    @overload
+    def __get__(self, front: Client, owner: type) -> Callable[P, T]: ...
+    @overload
+    def __get__(self, front: AsyncClient, owner: type) -> Callable[P, Coroutine[Any, Any, T]]: ...
+    @overload
+    def __get__(self, front: TwistedClient, owner: type) -> Callable[P, Deferred[T]]: ...
+    def __get__(self, front: Any, owner: type) -> Any:
+        if front is None:
+            return self
+        method = wraps(self.steps)(front._method(self.steps))
+        # From now on the client's class has a plain method, and this is not called again.
+        setattr(type(front), self.steps.__name__, method)
+        return method.__get__(front)
+
+
+class stream(Generic[P, T]):
+    """A method that returns an iterator, or an `AsyncStream`, according to its client."""
+
+    def __init__(self, steps: Callable[Concatenate[Any, P], StreamSteps[T]]) -> None:
+        self.steps = steps
+        self.__doc__ = steps.__doc__
+
+    @overload
+    def __get__(self, front: None, owner: type) -> Self: ...
+    @overload
+    def __get__(self, front: Client, owner: type) -> Callable[P, Iterator[T]]: ...
+    @overload
+    def __get__(
+        self, front: AsyncClient | TwistedClient, owner: type
+    ) -> Callable[P, AsyncStream[T]]: ...
+    def __get__(self, front: Any, owner: type) -> Any:
+        if front is None:
+            return self
+
+        @wraps(self.steps)
+        def method(*args: Any, **kwargs: Any) -> Any:
+            return front._stream(self.steps(front, *args, **kwargs))
+
+        return method

@@ -1,0 +1,109 @@
+"""Every way in which a call can fail, and how each travels on the wire."""
+
+from typing import Any, ClassVar
+
+
+class PaxosError(Exception):
+    """A message, and perhaps some facts, which are also attributes: `error.revision`."""
+
+    code: ClassVar[int] = 1
+
+    def __init__(self, message: str = "", **facts: Any) -> None:
+        super().__init__(message)
+        self.facts = facts
+        self.__dict__.update(facts)
+
+    @property
+    def detail(self) -> Any:
+        """What stands in place of the result, beside `code`."""
+        return [str(self), self.facts] if self.facts else str(self)
+
+
+class InvalidRequest(PaxosError):
+    """The request is malformed or past a limit. It changed nothing."""
+
+    code = 2
+
+
+class NotFound(PaxosError):
+    """There is no such document, log or session."""
+
+    code = 3
+
+
+class Conflict(PaxosError):
+    """A condition did not hold, or two edits overlap. Nothing was changed."""
+
+    code = 4
+    key: str | None = None
+    revision: int | None = None
+    # The sides of a merge that failed.
+    base: Any = None
+    ours: Any = None
+    theirs: Any = None
+
+
+class Compacted(PaxosError):
+    """The revision or position asked for is no longer kept."""
+
+    code = 5
+    oldest: int | None = None
+
+
+class Unavailable(PaxosError):
+    """The cluster could not be used in time. The call was certainly not applied."""
+
+    code = 6
+
+
+class OutcomeUnknown(PaxosError):
+    """No answer came in time. The write may have been applied, or may yet be, at most once."""
+
+    code = 7
+
+
+class CommandFailed(PaxosError):
+    """A state machine raised an exception."""
+
+    code = 8
+
+
+class Forbidden(PaxosError):
+    """The client's certificate does not allow this request."""
+
+    code = 9
+
+
+class LockLost(Conflict):
+    """A lock or session has ended, so whatever depended on it was refused."""
+
+    code = 10
+
+
+class UnknownClient(PaxosError):
+    """The cluster has no record under this client id and number. Clients handle it unaided."""
+
+    code = 11
+
+
+_BY_CODE = {
+    kind.code: kind
+    for kind in (
+        InvalidRequest,
+        NotFound,
+        Conflict,
+        Compacted,
+        Unavailable,
+        OutcomeUnknown,
+        CommandFailed,
+        Forbidden,
+        LockLost,
+        UnknownClient,
+    )
+}
+
+
+def from_wire(code: int, detail: Any) -> PaxosError:
+    """The error whose `code` and `detail` these are."""
+    message, facts = (detail, {}) if isinstance(detail, str) else detail
+    return _BY_CODE.get(code, PaxosError)(message, **facts)

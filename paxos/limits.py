@@ -1,0 +1,29 @@
+"""Every limit that a user can meet. docs/limits.md says what happens past each."""
+
+KIB = 1024
+MIB = 1024 * KIB
+
+MAX_KEY_BYTES = 500
+MAX_VALUE_BYTES = 8 * MIB
+
+# Frames
+MAX_HELLO_BYTES = 64 * KIB
+MAX_REQUEST_BYTES = 9 * MIB  # one command or query
+MAX_FRAME_BYTES = MAX_REQUEST_BYTES + KIB  # from a client, and so one entry in the log
+MAX_REPLY_BYTES = 32 * MIB
+MAX_FRAME_REQUESTS = 1024
+MAX_FRAME_ITEMS = 250_000  # array elements and map entries; a stored value counts as one
+HANDSHAKE_S = 5.0
+STALLED_CLIENT_S = 30.0
+
+# What one node takes on for its clients
+MAX_CONNECTIONS = 2000
+MAX_CONNECTION_REQUESTS = 4096
+MAX_CONNECTION_BACKLOG_BYTES = 256 * KIB
+MAX_NODE_REQUESTS = 16_384
+MAX_NODE_REQUEST_BYTES = 32 * MIB
+MAX_NODE_BUFFER_BYTES = 128 * MIB
+MAX_POLLS = 10_000
+MAX_POLL_BYTES = 16 * MIB
+LONG_POLL_S = 5.0
+

@@ -1,0 +1,140 @@
+"""Frames over a Twisted transport, for peers and clients alike."""
+
+from typing import Any
+
+from twisted.internet import tcp
+from twisted.internet.interfaces import IPushProducer, ITransport
+from twisted.internet.protocol import Protocol, connectionDone
+from twisted.protocols.policies import ProtocolWrapper
+from twisted.python.failure import Failure
+from zope.interface import implementer
+
+from paxos.limits import MAX_HELLO_BYTES
+from paxos.wire.frames import FrameError, FrameReader, frame
+
+
+@implementer(IPushProducer)
+class FramedProtocol(Protocol):
+    """Subclasses define `frame_received`, and call up from `connectionLost`."""
+
+    max_frame_bytes = MAX_HELLO_BYTES
+    transport: Any
+
+    def __init__(self) -> None:
+        self.closed = False
+        self._reader = FrameReader()
+        self._tcp: Any = None
+        self._paused = False
+        self._successor: FramedProtocol | None = None
+
+    def frame_received(self, payload: bytes) -> None:
+        """May raise FrameError, which ends in `bad_frame`."""
+        raise NotImplementedError
+
+    def frame_incomplete(self) -> None:
+        """Bytes came, and a frame is part-way in."""
+
+    def bad_frame(self, reason: str) -> None:
+        self.abort()
+
+    def drained(self) -> None:
+        """A backlog of over 64 KiB has been written out."""
+
+    def send_frame(self, payload: bytes) -> None:
+        if self.closed:
+            return
+        data = frame(payload)
+        if self._tcp is self.transport and not self.backlog_bytes:
+            # `write` would wait for the next turn of the loop. It also gets to meet any error.
+            sent = self._tcp.writeSomeData(data)
+            if isinstance(sent, int):
+                data = data[sent:]
+        if data:
+            self.transport.write(data)
+
+    @property
+    def backlog_bytes(self) -> int:
+        """Sent, but not yet taken by the operating system."""
+        if self._tcp is None:
+            return 0
+        # Twisted has no public way to ask.
+        return int(len(self._tcp.dataBuffer) - self._tcp.offset + self._tcp._tempDataLen)
+
+    @property
+    def unread_bytes(self) -> int:
+        """Received, but not yet given to `frame_received`."""
+        return len(self._reader)
+
+    def pause_reading(self) -> None:
+        if not self._paused and not self.closed:
+            self._paused = True
+            self.transport.pauseProducing()
+
+    def resume_reading(self) -> None:
+        if self._paused and not self.closed:
+            self._paused = False
+            self.transport.resumeProducing()
+            self.dataReceived(b"")
+
+    def hand_to(self, successor: "FramedProtocol", payload: bytes | None = None) -> None:
+        """Give the connection away, with `payload` as the successor's first frame."""
+        self._successor = successor
+        successor._reader, self._reader = self._reader, FrameReader()
+        self.transport.unregisterProducer()
+        successor.makeConnection(self.transport)
+        if payload is not None and not successor.closed:
+            try:
+                successor.frame_received(payload)
+            except FrameError as error:
+                successor.bad_frame(str(error))
+        successor.dataReceived(b"")
+
+    def close(self) -> None:
+        """Hang up once the backlog is written."""
+        if not self.closed:
+            self.closed = True
+            self.transport.unregisterProducer()
+            self.transport.loseConnection()
+
+    def abort(self) -> None:
+        self.closed = True
+        self.transport.abortConnection()
+
+    def makeConnection(self, transport: ITransport) -> None:
+        self.transport = inner = transport
+        while isinstance(inner, ProtocolWrapper):
+            inner = inner.transport
+        if isinstance(inner, tcp.Connection):
+            self._tcp = inner
+            inner.setTcpNoDelay(True)
+        self.transport.registerProducer(self, True)
+        super().makeConnection(transport)
+
+    def dataReceived(self, data: bytes) -> None:
+        if self._successor is not None:
+            self._successor.dataReceived(data)
+            return
+        self._reader.feed(data)
+        try:
+            while self._reader and not self._paused and not self.closed:
+                payload = self._reader.next(self.max_frame_bytes)
+                if payload is None:
+                    self.frame_incomplete()
+                    return
+                self.frame_received(payload)
+        except FrameError as error:
+            self.bad_frame(str(error))
+
+    def connectionLost(self, reason: Failure = connectionDone) -> None:
+        self.closed = True
+        if self._successor is not None:
+            self._successor.connectionLost(reason)
+
+    def resumeProducing(self) -> None:
+        self.drained()
+
+    def pauseProducing(self) -> None:
+        """Senders look at `backlog_bytes` instead."""
+
+    def stopProducing(self) -> None:
+        """`connectionLost` follows."""

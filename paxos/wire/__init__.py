@@ -1,0 +1,1 @@
+"""What travels between processes, each message defined once."""

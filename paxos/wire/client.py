@@ -1,0 +1,92 @@
+"""The frames between a client and a node. docs/protocol.md describes each."""
+
+from collections.abc import Sized
+from typing import Any
+
+import msgpack
+
+from paxos.limits import KIB, MAX_FRAME_ITEMS, MAX_FRAME_REQUESTS
+from paxos.wire.frames import FrameError, pack, unpack
+
+VERSION = 1
+READ_MODES = ("current", "quorum", "stale")
+REGISTRATION = 0  # the number under which a registration is answered
+NONCE_BYTES = 16
+MAX_CLIENT_ID_BYTES = 64
+MAX_NUMBER = 2**53
+ALIVE_S = 0.05
+
+HELLO = pack(["hello", VERSION])
+WELCOME = pack(["welcome", VERSION])
+ALIVE = pack(["alive"])
+
+
+def with_items(head: list[Any], items: list[bytes]) -> bytes:
+    """The message `[*head, [*items]]`, from items that are already packed."""
+    empty = pack([*head, []])
+    array32 = b"\xdd" + len(items).to_bytes(4)
+    return b"".join([empty[:-1], array32, *items])
+
+
+def parse_request(payload: bytes) -> list[Any]:
+    """A client's frame, if it has one of the right shapes. Commands are checked elsewhere."""
+    message: list[Any] = unpack(payload) if len(payload) < KIB else unpack_bounded(payload)
+    match message:
+        case ["read", mode, list(requests)] if mode in READ_MODES:
+            _check_requests(requests)
+        case ["write", bytes(client_id), lowest, list(requests)] if _is_number(lowest):
+            if not NONCE_BYTES < len(client_id) <= MAX_CLIENT_ID_BYTES:
+                raise FrameError("a client id is the result of a registration")
+            _check_requests(requests)
+        case ["register", bytes(nonce)] if len(nonce) == NONCE_BYTES:
+            pass
+        case ["admin", number, str(), _] if _is_number(number):
+            pass
+        case _:
+            raise FrameError("expected a well-formed read, write, register or admin frame")
+    return message
+
+
+def unpack_bounded(payload: bytes) -> Any:
+    """One byte can stand for a whole Python list, so a frame's length is not limit enough."""
+    items = 0
+
+    def count(container: Sized) -> Sized:
+        nonlocal items
+        items += len(container)
+        if items > MAX_FRAME_ITEMS:
+            raise FrameError(f"a frame holds at most {MAX_FRAME_ITEMS:,} items")
+        return container
+
+    # Room for an array is made as soon as its length is read: see first that it is all there.
+    walker = msgpack.Unpacker(max_buffer_size=len(payload))
+    walker.feed(payload)
+    try:
+        walker.skip()
+    except (ValueError, msgpack.OutOfData):
+        raise FrameError("not valid msgpack: cut short, garbled or nested too deeply") from None
+    if len(payload) <= MAX_FRAME_ITEMS:
+        return unpack(payload)
+    return unpack(
+        payload,
+        list_hook=count,
+        object_hook=count,
+        max_array_len=MAX_FRAME_ITEMS,
+        max_map_len=MAX_FRAME_ITEMS,
+    )
+
+
+def _is_number(number: object) -> bool:
+    return type(number) is int and 0 < number < MAX_NUMBER
+
+
+def _check_requests(requests: list[Any]) -> None:
+    if not 0 < len(requests) <= MAX_FRAME_REQUESTS:
+        raise FrameError(f"a frame holds 1 to {MAX_FRAME_REQUESTS:,} requests")
+    last = 0
+    for request in requests:
+        if type(request) is not list or len(request) != 2 or type(request[0]) is not int:
+            raise FrameError("a request is [number, body]")
+        if not last < request[0] < MAX_NUMBER:
+            raise FrameError("the numbers in a frame are positive, rising and below 2**53")
+        last = request[0]
