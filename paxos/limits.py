@@ -27,3 +27,15 @@ MAX_POLLS = 10_000
 MAX_POLL_BYTES = 16 * MIB
 LONG_POLL_S = 5.0
 
+
+# Selectors
+MAX_SELECTOR_LENGTH = 4096
+MAX_SELECTOR_TERMS = 128  # requirements, and the values in their sets
+
+# Between nodes
+MAX_PEER_FRAME_BYTES = 256 * MIB
+PEER_BUSY_BYTES = 4 * MIB  # unsent to one peer: past this, bulk senders hold back
+MAX_PEER_BACKLOG_BYTES = 64 * MIB  # past this, the link is dropped
+MAX_STRANGERS = 64  # connected nodes that are not members
+MAX_HANDSHAKES = 2000  # connections that have not yet sent their first frame
+MAX_NAME_CHARS = 63

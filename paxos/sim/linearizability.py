@@ -78,7 +78,7 @@ class Text:
         raise ValueError(f"not a command of this model: {command!r}")
 
     def only_looks(self, operation: Operation) -> bool:
-        return operation.command[0] == "read"
+        return operation.command == ("read",)
 
     def _if_seen(self, text: str) -> str | None:
         at = bisect_left(self._read, text)
