@@ -1,0 +1,44 @@
+"""What the state needs of a sorted store. Only `View` is used on the event loop."""
+
+from collections.abc import Iterable, Iterator
+from typing import Protocol
+
+Stored = bytes | memoryview  # Valid until the view is closed.
+Row = tuple[Stored, Stored]
+Change = tuple[bytes, bytes | None]  # None deletes.
+
+
+class View(Protocol):
+    """One commit, which stays as it is whatever is committed or adopted later."""
+
+    def get(self, key: bytes) -> Stored | None: ...
+
+    def around(self, key: bytes) -> tuple[Row | None, Row | None]:
+        """The last row below `key`, and the first row at or above it."""
+
+    def scan(self, start: bytes) -> Iterator[Row]:
+        """All rows from `start` on, in key order."""
+
+    def close(self) -> None: ...
+
+
+class Writer(Protocol):
+    def write(self, changes: Iterable[Change]) -> None:
+        """Add to the open transaction, beginning one if need be."""
+
+    def commit(self) -> None:
+        """Make it durable, all or nothing."""
+
+
+class Backend(Writer, Protocol):
+    def view(self) -> View:
+        """The latest commit."""
+
+    def stage(self) -> Writer:
+        """Begin an empty store on the side. A crash discards it."""
+
+    def adopt(self) -> None:
+        """Put what was committed on the side in this store's place, atomically and durably."""
+
+    def unstage(self) -> None:
+        """Discard the store on the side, if there is one."""

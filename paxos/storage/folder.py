@@ -1,0 +1,175 @@
+"""A node's data folder: locked, private, and marked with whose it is."""
+
+import fcntl
+import itertools
+import os
+from pathlib import Path
+from typing import Protocol, Self
+
+import attrs
+import msgpack
+
+from paxos.storage.backend import Backend
+from paxos.storage.checksum import seal, unseal
+from paxos.storage.disk import Damage, Disk, RealDisk, sync_folder
+from paxos.storage.lmdb_backend import STATE_FILE, LmdbBackend
+from paxos.storage.segments import BEGUN, LOG_FILE
+
+FORMAT = 1
+IDENTITY_FILE = "identity"
+
+
+class FolderError(Exception):
+    """The folder cannot be used. The message is one line for the operator."""
+
+
+@attrs.frozen
+class Identity:
+    id: str
+    name: str
+    type: str
+    machine: str
+    founders: bytes | None = None
+    formed: bool = False
+    cluster_id: str = ""
+    longest_term_s: float = 0.0
+    origin: str = ""  # The digest of the backup that was restored here.
+    restored_at: int = 0  # In microseconds.
+
+    @property
+    def salt(self) -> bytes:
+        """For the acceptor log."""
+        return self.id.encode()
+
+
+def load_identity(disk: Disk) -> Identity | None:
+    names = disk.list()
+    if IDENTITY_FILE not in names:
+        if BEGUN in names or any(map(LOG_FILE.fullmatch, names)):
+            raise Damage("the folder has a log but no identity")
+        return None
+    sealed = disk.pread(IDENTITY_FILE, 0, disk.size(IDENTITY_FILE))
+    version, fields = msgpack.unpackb(unseal(sealed, "the identity file"))
+    if version != FORMAT:
+        raise FolderError(
+            f"the data folder has format {version}, and this release reads format {FORMAT}: "
+            "run the release that wrote it"
+        )
+    return Identity(**fields)
+
+
+def save_identity(disk: Disk, identity: Identity) -> None:
+    new = IDENTITY_FILE + ".new"
+    disk.create(new)
+    disk.pwrite(new, 0, seal(msgpack.packb([FORMAT, attrs.asdict(identity)])))
+    disk.sync(new)
+    disk.rename(new, IDENTITY_FILE)
+    disk.sync_folder()
+
+
+class DataFolder(Protocol):
+    """What a node uses of a Folder. The simulator hands in its own."""
+
+    @property
+    def disk(self) -> Disk: ...
+
+    @property
+    def backend(self) -> Backend: ...
+
+    @property
+    def identity(self) -> Identity | None: ...
+
+    def save(self, identity: Identity) -> None: ...
+
+    def set_aside(self) -> Path: ...
+
+    def close(self) -> None: ...
+
+
+class Folder:
+    """`open` never raises Damage: `identity` and `backend` do, when `set_aside` is to hand."""
+
+    def __init__(self, path: Path, lock: int, read_only: bool) -> None:
+        self.path = path
+        self.disk = RealDisk(path, read_only)
+        self._lock: int | None = lock
+        self._read_only = read_only
+        self._identity: Identity | None = None
+        self._backend: LmdbBackend | None = None
+
+    @classmethod
+    def open(cls, path: str | Path, read_only: bool = False) -> Self:
+        path = Path(path).absolute()
+        lock = None
+        try:
+            if not read_only:
+                _make(path)
+            lock = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+            fcntl.flock(lock, (fcntl.LOCK_SH if read_only else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+            if not read_only:
+                os.fchmod(lock, 0o700)
+                os.fsync(lock)  # The last process may have died between a rename and its sync.
+        except OSError as error:
+            if lock is not None:
+                os.close(lock)
+            if isinstance(error, BlockingIOError):
+                raise FolderError(
+                    f"the data folder {path} is locked by another process: stop that one first"
+                ) from None
+            raise FolderError(f"cannot use {path} as a data folder: {error.strerror}") from None
+        return cls(path, lock, read_only)
+
+    @property
+    def identity(self) -> Identity | None:
+        """None in a new folder."""
+        if self._identity is None:
+            self._identity = load_identity(self.disk)
+        return self._identity
+
+    @property
+    def backend(self) -> LmdbBackend:
+        if self._backend is None:
+            self._backend = LmdbBackend(self.path, self._read_only)
+        return self._backend
+
+    def save(self, identity: Identity) -> None:
+        save_identity(self.disk, identity)
+        self._identity = identity
+
+    def set_aside(self) -> Path:
+        """Move our files into a new subfolder, leaving this one as new. Stop the workers first."""
+        self._close_files()
+        candidates = (self.path / f"damaged-{number}" for number in itertools.count(1))
+        aside = next(path for path in candidates if not path.exists())
+        aside.mkdir(0o700)
+        names = self.disk.list()
+        # A crash part-way leaves BEGUN without an identity, which is damage again.
+        if BEGUN not in names:
+            self.disk.create(BEGUN)
+        log = filter(LOG_FILE.fullmatch, names)
+        for name in (IDENTITY_FILE, STATE_FILE, *log, BEGUN):
+            if (self.path / name).exists():
+                sync_folder(self.path)
+                self.disk.rename(name, f"{aside.name}/{name}")
+                sync_folder(aside)
+        sync_folder(self.path)
+        return aside
+
+    def close(self) -> None:
+        self._close_files()
+        if self._lock is not None:
+            os.close(self._lock)
+            self._lock = None
+
+    def _close_files(self) -> None:
+        if self._backend is not None:
+            self._backend.close()
+        self._backend = self._identity = None
+        self.disk.close()
+
+
+def _make(path: Path) -> None:
+    if not path.exists():
+        _make(path.parent)
+        path.mkdir(0o700, exist_ok=True)
+        sync_folder(path.parent)

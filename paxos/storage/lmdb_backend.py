@@ -1,0 +1,167 @@
+"""The real backend: one LMDB file. All writing must come from one thread."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import lmdb
+
+from paxos.storage.backend import Change, Row, Stored
+from paxos.storage.disk import Damage, sync_folder
+
+STATE_FILE = "state.mdb"
+STAGED_FILE = "staged.mdb"
+MAP_BYTES = 1 << 40  # Address space only: the file grows as it fills.
+
+_BROKEN = (
+    lmdb.CorruptedError,
+    lmdb.PageNotFoundError,
+    lmdb.InvalidError,
+    lmdb.VersionMismatchError,
+    lmdb.CursorFullError,
+    lmdb.BadTxnError,
+)
+
+
+def _damage(error: Exception) -> Damage:
+    return Damage(f"{STATE_FILE} is damaged: {error}")
+
+
+class _File:
+    """An environment, closed once the backend and all its views have let go."""
+
+    def __init__(self, path: Path, read_only: bool = False) -> None:
+        lock = path.with_name(path.name + "-lock")
+        if not read_only:
+            lock.write_bytes(bytes(16384))  # LMDB maps it: a hole on a full disk means SIGBUS.
+        try:
+            self.env = lmdb.open(
+                str(path),
+                MAP_BYTES,
+                subdir=False,
+                readonly=read_only,
+                lock=not read_only,
+                mode=0o600,
+            )
+        except _BROKEN as error:
+            raise _damage(error) from error
+        if not read_only:
+            lock.unlink()  # No other process shares it, and the file may be renamed while open.
+        self.users: list[object] = [self]
+        self._transaction: lmdb.Transaction[bytes] | None = None
+        if path.stat().st_size < 2 * self.env.stat()["psize"]:
+            self.env.close()
+            raise Damage(f"{STATE_FILE} is cut short")
+
+    def write(self, changes: Iterable[Change]) -> None:
+        if self._transaction is None:
+            self._transaction = self.env.begin(write=True)
+        put, delete = self._transaction.put, self._transaction.delete
+        try:
+            for key, value in changes:
+                if value is None:
+                    delete(key)
+                else:
+                    put(key, value)
+        except _BROKEN as error:
+            raise _damage(error) from error
+
+    def commit(self) -> None:
+        transaction, self._transaction = self._transaction, None
+        if transaction is not None:
+            try:
+                transaction.commit()
+            except _BROKEN as error:
+                raise _damage(error) from error
+
+    def let_go(self, user: object) -> None:
+        self.users.remove(user)
+        if not self.users:
+            self.env.close()
+
+
+class _View:
+    def __init__(self, file: _File) -> None:
+        self._file = file
+        try:
+            self._transaction = file.env.begin(buffers=True)
+            self._cursor = self._transaction.cursor()
+        except _BROKEN as error:
+            raise _damage(error) from error
+        file.users.append(self)
+
+    def get(self, key: bytes) -> Stored | None:
+        try:
+            return self._transaction.get(key)
+        except _BROKEN as error:
+            raise _damage(error) from error
+
+    def around(self, key: bytes) -> tuple[Row | None, Row | None]:
+        cursor = self._cursor
+        try:
+            above = cursor.item() if cursor.set_range(key) else None
+            found = cursor.prev() if above else cursor.last()
+            return cursor.item() if found else None, above
+        except _BROKEN as error:
+            raise _damage(error) from error
+
+    def scan(self, start: bytes) -> Iterator[Row]:
+        try:
+            cursor = self._transaction.cursor()
+            if cursor.set_range(start):
+                yield from cursor.iternext()
+        except _BROKEN as error:
+            raise _damage(error) from error
+
+    def close(self) -> None:
+        self._transaction.abort()
+        self._file.let_go(self)
+
+
+class LmdbBackend:
+    def __init__(self, folder: Path, read_only: bool = False) -> None:
+        self._folder = folder
+        self._staged: _File | None = None
+        if not read_only:
+            self.unstage()
+            if not (folder / STATE_FILE).exists():  # By way of a rename, so never half made.
+                new = _File(folder / STAGED_FILE)
+                new.env.sync(True)
+                new.let_go(new)
+                self._rename()
+        self._file = _File(folder / STATE_FILE, read_only)
+
+    def view(self) -> _View:
+        return _View(self._file)
+
+    def write(self, changes: Iterable[Change]) -> None:
+        self._file.write(changes)
+
+    def commit(self) -> None:
+        self._file.commit()
+
+    def stage(self) -> _File:
+        self.unstage()
+        self._staged = _File(self._folder / STAGED_FILE)
+        return self._staged
+
+    def adopt(self) -> None:
+        if self._staged is None:
+            raise RuntimeError("no store is staged")
+        self._rename()
+        old, self._file, self._staged = self._file, self._staged, None
+        old.let_go(old)
+
+    def unstage(self) -> None:
+        if self._staged is not None:
+            self._staged.env.close()
+            self._staged = None
+        (self._folder / STAGED_FILE).unlink(missing_ok=True)
+
+    def close(self) -> None:
+        if self._staged is not None:
+            self.unstage()
+        self._file.env.close()
+
+    def _rename(self) -> None:
+        (self._folder / STAGED_FILE).replace(self._folder / STATE_FILE)
+        sync_folder(self._folder)

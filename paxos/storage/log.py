@@ -1,0 +1,199 @@
+"""The acceptor's memory: promises, votes and released values, synced in groups."""
+
+from collections.abc import Callable
+from functools import partial
+
+import attrs
+
+from paxos.consensus.ballot import Ballot
+from paxos.host import Clock, Worker
+from paxos.storage.disk import Disk
+from paxos.storage.ledger import Ledger, recover, slots_in
+from paxos.storage.segments import SEGMENT_BYTES, Kind, Position, Record, Segments
+
+QUICK_SYNC_S = 0.001  # A sync this short is worth waiting for; a longer one runs alongside.
+TAIL_SEGMENTS = 2  # Kept behind a trim, so that a peer a little behind needs no snapshot.
+
+
+@attrs.define
+class _Group:
+    at: Position
+    records: list[Record] = attrs.Factory(list)
+    waiters: list[Callable[[], object]] = attrs.Factory(list)
+    value_bytes: int = 0
+    roll: Callable[[], None] | None = None  # Starts the segment that this group is first in.
+    started: float = 0.0
+
+
+class AcceptorLog:
+    """Recovers, or raises Damage, when made. `votes` is as recovered, for the acceptor to keep."""
+
+    def __init__(
+        self,
+        disk: Disk,
+        worker: Worker,
+        clock: Clock,
+        salt: bytes,
+        checkpointed: int,
+        segment_bytes: int = SEGMENT_BYTES,
+    ) -> None:
+        self.on_sync: Callable[[float], object] = lambda duration_s: None
+        self._worker = worker
+        self._clock = clock
+        self._segment_bytes = segment_bytes
+        self._segments = Segments(disk, salt, segment_bytes)
+        self._ledger: Ledger
+        self._ledger, self.votes = recover(self._segments, checkpointed)
+        end = self._segments.resume(self._ledger.opening(0))
+        self._ledger.tops_before.setdefault(end.segment, 0)
+        self._open = self._group_after(end)
+        self._writing: _Group | None = None
+        self._flushing = False
+        self._quick = True
+        self._needs_marker = True
+        self._last_read: dict[Position, dict[int, Record]] = {}
+        # Where the checkpoint is ahead of the log, the log may hold votes that lost.
+        self.skip(checkpointed)
+
+    @property
+    def promised(self) -> Ballot:
+        return self._ledger.promised
+
+    @property
+    def released(self) -> int:
+        return self._ledger.released
+
+    @property
+    def first(self) -> int:
+        """The lowest slot that `read` can give."""
+        return self._ledger.first
+
+    @property
+    def unsynced_bytes(self) -> int:
+        return self._open.value_bytes + (self._writing.value_bytes if self._writing else 0)
+
+    def stalled_s(self) -> float:
+        """How long the sync in progress has taken."""
+        return self._clock.now() - self._writing.started if self._writing else 0.0
+
+    def promise(self, ballot: Ballot) -> None:
+        self._add((Kind.PROMISE, *ballot))
+
+    def accept(self, slot: int, ballot: Ballot, value: bytes) -> None:
+        if slot <= self.released:  # A released slot never changes.
+            self.promise(ballot)
+        else:
+            self._add((Kind.ACCEPT, slot, *ballot, value))
+            self._open.value_bytes += len(value)
+
+    def learn(self, slot: int, value: bytes) -> None:
+        """Record a value fetched from a peer, in place of any vote. Release it in this turn."""
+        if slot > self.released:
+            self._add((Kind.LEARN, slot, value))
+            self._open.value_bytes += len(value)
+
+    def release(self, through: int) -> None:
+        for slot in range(self.released + 1, through + 1):
+            if slot not in self._ledger.unreleased:
+                raise RuntimeError(f"slot {slot} is released, but the log has no value for it")
+        if through > self.released:
+            self._add((Kind.RELEASE, through))
+
+    def skip(self, through: int) -> None:
+        """The state durably holds everything through this slot, though the log does not."""
+        if through > self.released:
+            self._add((Kind.SKIP, through))
+
+    def sync(self, done: Callable[[], object]) -> None:
+        """Call `done`, in order of asking, once all that was recorded so far is durable."""
+        if self._open.records:
+            self._open.waiters.append(done)
+            self._flush()
+        elif self._writing:
+            self._writing.waiters.append(done)
+        else:
+            done()
+
+    def tick(self) -> None:
+        """Write what nobody waits for. Even an empty group shows that the last one was whole."""
+        self._last_read = {}
+        if not self._writing and (self._open.records or self._needs_marker):
+            self._write(wait_s=0.0)
+
+    def read(self, first: int, max_bytes: int) -> list[bytes]:
+        """Released values from `first` on: at least one, or none if that slot is not held."""
+        values: list[bytes] = []
+        if first >= self.first:
+            for slot in range(first, self.released + 1):
+                value = self._slots_at(self._ledger.position(slot))[slot][-1]
+                max_bytes -= len(value) + 256  # No-ops cost something too.
+                if values and max_bytes < 0:
+                    break
+                values.append(value)
+        return values
+
+    def trim(self, through: int) -> None:
+        """Drop old segments that hold nothing above `through`, which must be checkpointed."""
+        tops_before = self._ledger.tops_before
+        through = min(through, self.released)
+        for segment in list(tops_before)[: -1 - TAIL_SEGMENTS]:
+            if tops_before[segment + 1] > through:
+                break
+            self._ledger.forget(tops_before[segment + 1])
+            del tops_before[segment]
+            self._worker.run(partial(self._segments.retire, segment), lambda _: None)
+
+    def _add(self, record: Record) -> None:
+        self._open.records.append(record)
+        self._ledger.enter(record, self._open.at)
+
+    def _slots_at(self, at: Position) -> dict[int, Record]:
+        for group in (self._open, self._writing):
+            if group and group.at == at:
+                return slots_in(group.records)
+        if at not in self._last_read:
+            self._last_read = {at: slots_in(self._segments.read(at))}
+        return self._last_read[at]
+
+    def _group_after(self, end: Position) -> _Group:
+        if end.offset < self._segment_bytes:
+            return _Group(end)
+        start, record = Position(end.segment + 1, 0), self._ledger.opening(end.offset)
+        self._ledger.enter(record, start)
+        opening = self._segments.encode(start, [record])
+        roll = partial(self._segments.roll, end, opening)
+        return _Group(Position(start.segment, len(opening)), roll=roll)
+
+    def _flush(self) -> None:
+        if self._flushing:  # Waiters that sync again must not deepen the stack.
+            return
+        self._flushing = True
+        while self._open.waiters and not self._writing:
+            self._write(QUICK_SYNC_S if self._quick else 0.0)
+        self._flushing = False
+
+    def _write(self, wait_s: float) -> None:
+        group = self._writing = self._open
+        data = self._segments.encode(group.at, group.records)
+        self._open = self._group_after(Position(group.at.segment, group.at.offset + len(data)))
+        group.started = self._clock.now()
+
+        def job() -> float:
+            if group.roll:
+                group.roll()
+            self._segments.write(group.at, data)
+            return self._clock.now() - group.started
+
+        self._worker.run(job, partial(self._written, group), wait_s)
+
+    def _written(self, group: _Group, duration_s: float) -> None:
+        self._quick = duration_s < 2 * QUICK_SYNC_S
+        self.on_sync(duration_s)
+        for done in group.waiters:  # May grow meanwhile.
+            done()
+        # A release that nobody waited for can be learned again.
+        self._needs_marker = bool(group.waiters) or any(
+            record[0] != Kind.RELEASE for record in group.records
+        )
+        self._writing = None
+        self._flush()

@@ -1,0 +1,180 @@
+"""The acceptor log's files, and how a torn write is told from damage.
+
+A segment is a run of groups. A group is the records of one sync, under one checksum, padded to
+whole sectors so that writing it cannot harm the one before. A group is written only once the
+last is durable, so a bad group with any later header behind it was durable once: that is damage.
+Only a bad group with nothing behind it can be a tear.
+"""
+
+import hashlib
+import re
+import struct
+from collections.abc import Iterator
+from enum import IntEnum
+from typing import Any, NamedTuple
+from zlib import crc32
+
+import msgpack
+
+from paxos.storage.disk import Damage, Disk
+
+SECTOR_BYTES = 512
+SEGMENT_BYTES = 16 << 20
+SPARE_SEGMENTS = 4
+BEGUN = "begun"  # An empty file whose presence tells a lost log from a new one.
+LOG_FILE = re.compile(r"(log|spare)-(\d{10})")
+
+# The segment's salt, the group's own offset, and the length and CRC of its body.
+_HEADER = struct.Struct("<8sQQI")
+
+Record = tuple[Any, ...]
+
+
+class Kind(IntEnum):
+    OPEN = 0  # (end of the previous segment, round, node, released, highest slot so far)
+    CLOSE = 1  # (): the next segment exists
+    PROMISE = 2  # (round, node)
+    ACCEPT = 3  # (slot, round, node, value)
+    LEARN = 4  # (slot, value)
+    RELEASE = 5  # (through)
+    SKIP = 6  # (through)
+
+
+class Position(NamedTuple):
+    segment: int
+    offset: int
+
+
+def _name(segment: int) -> str:
+    return f"log-{segment:010}"
+
+
+def _padded(body_bytes: int) -> int:
+    return -(-(_HEADER.size + body_bytes) // SECTOR_BYTES) * SECTOR_BYTES
+
+
+class Segments:
+    """`encode` and `read` suit the event loop; the rest blocks on the disk."""
+
+    def __init__(self, disk: Disk, salt: bytes, segment_bytes: int = SEGMENT_BYTES) -> None:
+        self._disk = disk
+        self._salt = salt
+        self._growth_bytes = segment_bytes // 16
+        self._file_bytes = 0
+        self.end: Position | None = None  # Of the last whole group that `scan` found.
+
+    def encode(self, at: Position, records: list[Record]) -> bytes:
+        body = msgpack.packb(records)
+        header = _HEADER.pack(self._salt_of(at.segment), at.offset, len(body), crc32(body))
+        return b"".join((header, body, bytes(_padded(len(body)) - len(header) - len(body))))
+
+    def read(self, at: Position) -> tuple[Record, ...]:
+        name = _name(at.segment)
+        data = self._disk.pread(name, at.offset, SECTOR_BYTES)
+        if len(data) == SECTOR_BYTES and (size := _padded(_HEADER.unpack_from(data)[2])) > len(
+            data
+        ):
+            data = self._disk.pread(name, at.offset, min(size, self._disk.size(name)))
+        group = _decode(memoryview(data), self._salt_of(at.segment), at.offset)
+        if group is None:
+            raise Damage(f"{name} is damaged at byte {at.offset}")
+        return group[0]
+
+    def scan(self) -> Iterator[tuple[Position, tuple[Record, ...]]]:
+        """Every whole group, in order. Changes nothing."""
+        numbers = self._numbers("log")
+        closed = False
+        for number in numbers:
+            for at, records, size in self._scan_segment(number):
+                if at.offset == 0 and self.end and self.end != (number - 1, records[0][1]):
+                    raise Damage(f"the log has a gap before {_name(number)}")
+                closed = records == ((Kind.CLOSE,),)
+                if not closed:
+                    self.end = Position(number, at.offset + size)
+                    yield at, records
+            if number != numbers[-1] and (self.end is None or self.end.segment != number):
+                raise Damage(f"{_name(number)} is damaged at byte 0")
+        if closed or (self.end is None and BEGUN in self._disk.list()):
+            raise Damage("the log's newest segment is missing")
+
+    def resume(self, opening: Record) -> Position:
+        """After `scan`, make what it found durable, and say where the next group goes."""
+        for number in self._numbers("log"):
+            if self.end is None or number > self.end.segment:  # Its opening was torn.
+                self._disk.remove(_name(number))
+        if self.end is None:
+            first = self.encode(Position(1, 0), [opening])
+            self._create(1, first)
+            self.end = Position(1, len(first))
+        self._file_bytes = self._disk.size(_name(self.end.segment))
+        self._disk.sync(_name(self.end.segment))
+        if BEGUN not in self._disk.list():
+            self._disk.create(BEGUN)
+        self._disk.sync_folder()
+        return self.end
+
+    def write(self, at: Position, group: bytes) -> None:
+        if at.offset + len(group) > self._file_bytes:
+            if len(group) < self._growth_bytes // 4:
+                # A sync into space already written has no file size to commit, and is quicker.
+                group += bytes(self._growth_bytes)
+            self._file_bytes = at.offset + len(group)
+        name = _name(at.segment)
+        self._disk.pwrite(name, at.offset, group)
+        self._disk.sync(name)
+
+    def roll(self, end: Position, opening: bytes) -> None:
+        """Start the next segment, then say so in this one, so that its loss would show."""
+        self._create(end.segment + 1, opening)
+        self._disk.pwrite(_name(end.segment), end.offset, self.encode(end, [(Kind.CLOSE,)]))
+        self._disk.sync(_name(end.segment))
+
+    def retire(self, segment: int) -> None:
+        if len(self._numbers("spare")) < SPARE_SEGMENTS:
+            self._disk.rename(_name(segment), f"spare-{segment:010}")
+        else:
+            self._disk.remove(_name(segment))
+        self._disk.sync_folder()  # One at a time, or a crash could leave a gap.
+
+    def _create(self, segment: int, opening: bytes) -> None:
+        if spares := self._numbers("spare"):
+            self._disk.rename(f"spare-{spares[0]:010}", _name(segment))
+        else:
+            self._disk.create(_name(segment))
+        self._disk.sync_folder()
+        self._file_bytes = self._disk.size(_name(segment))
+        self.write(Position(segment, 0), opening)
+
+    def _scan_segment(self, number: int) -> Iterator[tuple[Position, tuple[Record, ...], int]]:
+        name, salt = _name(number), self._salt_of(number)
+        data = self._disk.pread(name, 0, self._disk.size(name))
+        view, offset = memoryview(data), 0
+        while group := _decode(view[offset:], salt, offset):
+            yield Position(number, offset), *group
+            offset += group[1]
+        for later in range(offset + SECTOR_BYTES, len(data), SECTOR_BYTES):
+            if data.startswith(salt, later) and data.startswith(
+                struct.pack("<Q", later), later + 8
+            ):
+                raise Damage(f"{name} is damaged at byte {offset}")
+
+    def _numbers(self, kind: str) -> list[int]:
+        matches = map(LOG_FILE.fullmatch, self._disk.list())
+        return [int(match[2]) for match in matches if match and match[1] == kind]
+
+    def _salt_of(self, segment: int) -> bytes:
+        # Neither what a recycled file held before, nor a user's value, can pass for a group.
+        return hashlib.blake2b(b"%d %b" % (segment, self._salt), digest_size=8).digest()
+
+
+def _decode(data: memoryview, salt: bytes, offset: int) -> tuple[tuple[Record, ...], int] | None:
+    """The records and size of the group that `data` starts with, if it is whole."""
+    if len(data) < _HEADER.size:
+        return None
+    its_salt, its_offset, length, crc = _HEADER.unpack_from(data)
+    if its_salt != salt or its_offset != offset or not 0 < length <= len(data) - _HEADER.size:
+        return None
+    body = data[_HEADER.size : _HEADER.size + length]
+    if crc32(body) != crc:
+        return None
+    return msgpack.unpackb(body, use_list=False), _padded(length)

@@ -1,0 +1,196 @@
+"""The applied state: tables that are written in memory and checkpointed in the background."""
+
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
+from itertools import islice
+
+from paxos.host import Worker
+from paxos.storage.backend import Backend, Change, View, Writer
+from paxos.storage.snapshot import BadSnapshot, Chunk, Snapshot, next_chunk
+from paxos.storage.stored import Checkpoint, change, header
+from paxos.storage.table import Layer, Table
+
+__all__ = ["Backend", "BadSnapshot", "Install", "Snapshot", "State", "Table"]
+
+MAX_TABLES = 255
+# py-lmdb gives up the GIL at every put, and a busy event loop would keep it for 5 ms each time.
+# So the loop stands aside while the worker writes a slice, but no longer than this.
+_SLICE_WAIT_S = 0.01
+_SLICE_ROWS = 2000
+_INSTALL_COMMIT_BYTES = 16 << 20
+
+Done = Callable[[], object]
+
+
+class State:
+    def __init__(self, backend: Backend, worker: Worker) -> None:
+        self.checkpointing = False  # Also while an install is taking over.
+        self._backend = backend
+        self._worker = worker
+        self._checkpoint = Checkpoint(backend.view())
+        self._tables: dict[str, Table] = {}
+        self._install: Install | None = None
+        self._after_checkpoint: Done | None = None
+        for name in self._checkpoint.names:
+            self.table(name)
+
+    @property
+    def checkpointed(self) -> int:
+        """The slot that the state on disk stands at."""
+        return self._checkpoint.slot
+
+    @property
+    def dirty_bytes(self) -> int:
+        """About how much was written since the last checkpoint began."""
+        return sum(table.dirty_bytes for table in self._tables.values())
+
+    def table(self, name: str) -> Table:
+        if name not in self._tables:
+            if len(self._tables) == MAX_TABLES:
+                raise ValueError(f"a state has at most {MAX_TABLES} tables")
+            self._tables[name] = Table(bytes([len(self._tables) + 1]), self._checkpoint)
+        return self._tables[name]
+
+    def checkpoint(self, applied: int, done: Done) -> None:
+        """Make the tables as they are now durable. Reads and writes go on meanwhile."""
+        if self.checkpointing:
+            raise RuntimeError("a checkpoint is already under way")
+        self.checkpointing = True
+        for table in self._tables.values():
+            table.frozen, table.fresh, table.dirty_bytes = table.fresh, Layer(), 0
+        frozen = [(table.prefix, table.frozen.rows) for table in self._tables.values()]
+        last = header(applied, list(self._tables))
+
+        def changes() -> Iterator[Change]:
+            for prefix, rows in frozen:
+                for key in sorted(rows):
+                    yield change(prefix + key, rows[key])
+            yield last
+
+        count = 1 + sum(len(rows) for _, rows in frozen)
+        self._write_slice(changes(), count, 0, done)
+
+    def snapshot(self, tables: Collection[str] | None = None) -> Snapshot:
+        """Of the last checkpoint."""
+        self._checkpoint.users += 1
+        return Snapshot(self._checkpoint, tables, partial(self._let_go, self._checkpoint))
+
+    def install(self) -> "Install":
+        """Begin to take in a snapshot, abandoning any other."""
+        if self._install is not None:
+            self._install.abandon()
+        if self._install is not None:
+            raise RuntimeError("another snapshot is taking over")
+        self._install = Install(self)
+        return self._install
+
+    def _write_slice(self, changes: Iterator[Change], left: int, seen: int, done: Done) -> None:
+        if left <= 0:
+            self._worker.run(self._commit, partial(self._committed, done))
+            return
+        # Outpace the writers, however much they do in one turn of the loop.
+        fresh = sum(len(table.fresh.rows) for table in self._tables.values())
+        count = _SLICE_ROWS + 2 * (fresh - seen)
+        self._worker.run(
+            partial(self._backend.write, islice(changes, count)),
+            # An empty job in between gives the loop its turn.
+            lambda _: self._worker.run(
+                lambda: None, lambda _: self._write_slice(changes, left - count, fresh, done)
+            ),
+            _SLICE_WAIT_S,
+        )
+
+    def _commit(self) -> View:
+        self._backend.commit()
+        return self._backend.view()
+
+    def _committed(self, done: Done, view: View) -> None:
+        old, self._checkpoint = self._checkpoint, Checkpoint(view)
+        for table in self._tables.values():
+            table.checkpoint, table.frozen = self._checkpoint, Layer()
+        self._let_go(old)
+        following, self._after_checkpoint = self._after_checkpoint, None
+        self.checkpointing = following is not None
+        done()
+        if following is not None:
+            following()
+
+    def _take_over(self, job: Callable[[], View], done: Done) -> None:
+        def adopted(view: View) -> None:
+            self._install = None
+            for table in self._tables.values():
+                table.fresh, table.dirty_bytes = Layer(), 0
+            self._committed(done, view)
+
+        if self.checkpointing:
+            self._after_checkpoint = partial(self._worker.run, job, adopted)
+        else:
+            self.checkpointing = True
+            self._worker.run(job, adopted)
+
+    def _let_go(self, checkpoint: Checkpoint) -> None:
+        checkpoint.users -= 1
+        if not checkpoint.users:  # On the worker, since it may free a whole replaced file.
+            self._worker.run(checkpoint.view.close, lambda _: None)
+
+
+class Install:
+    """Builds a snapshot beside the state, which serves as before until `finish` is done."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._open = True
+        self._chunk: Chunk | None = None
+        self._writer: Writer | None = None
+        self._uncommitted_bytes = 0
+
+    def add(self, chunk: bytes, done: Done) -> None:
+        """Raises BadSnapshot, at once, if this is not the next chunk."""
+        self._check_open()
+        self._chunk = next_chunk(chunk, self._chunk)
+        tables = [
+            (self._state.table(name).prefix, rows) for name, rows in self._chunk.tables.items()
+        ]
+
+        def job() -> None:
+            writer = self._staged()
+            writer.write(
+                change(prefix + key, value) for prefix, rows in tables for key, value in rows
+            )
+            self._uncommitted_bytes += len(chunk)
+            if self._uncommitted_bytes >= _INSTALL_COMMIT_BYTES:
+                self._uncommitted_bytes = 0
+                writer.commit()
+
+        self._state._worker.run(job, lambda _: done(), _SLICE_WAIT_S)
+
+    def finish(self, done: Done) -> None:
+        """Replace everything, unsaved writes included. From here there is no abandoning it."""
+        self._check_open()
+        if self._chunk is None or not self._chunk.last:
+            raise BadSnapshot("the snapshot is cut short")
+        self._open = False
+        last = header(self._chunk.slot, list(self._state._tables))
+
+        def job() -> View:
+            self._staged().write([last])
+            self._staged().commit()
+            self._state._backend.adopt()
+            return self._state._backend.view()
+
+        self._state._take_over(job, done)
+
+    def abandon(self) -> None:
+        if self._open:
+            self._open = False
+            self._state._install = None
+            self._state._worker.run(self._state._backend.unstage, lambda _: None)
+
+    def _staged(self) -> Writer:
+        if self._writer is None:
+            self._writer = self._state._backend.stage()
+        return self._writer
+
+    def _check_open(self) -> None:
+        if not self._open:
+            raise RuntimeError("the install is over")
