@@ -1,0 +1,193 @@
+"""Catching up: fetching released slots from any peer, or a snapshot if they have been trimmed."""
+
+from typing import TYPE_CHECKING
+
+from attrs import define
+from twisted.logger import Logger
+
+from paxos.consensus.messages import Chunk, Fetch, FetchChunk, Fetched, Trimmed
+from paxos.storage.disk import Damage
+from paxos.storage.state import Install
+
+if TYPE_CHECKING:
+    from paxos.node.replica import Replica
+
+CHUNKS_IN_FLIGHT = 8
+MAX_PATIENCE_FACTOR = 16
+
+_log = Logger(namespace="paxos")
+
+
+@define
+class _Transfer:
+    id: int
+    install: Install
+    asked: int = 0
+    received: int = 0
+    ended: bool = False
+
+
+class CatchUp:
+    def __init__(self, replica: "Replica") -> None:
+        self._replica, self._now = replica, replica.clock.now
+        self._source = ""  # who owes us a reply
+        self._heard_at = 0.0
+        self._patience_factor = 1
+        self._failed_at: dict[str, float] = {}
+        self._transfer: _Transfer | None = None
+        self._known_released = 0  # by some peer, as of the last tick
+
+    def stop(self) -> None:
+        if self._transfer and not self._transfer.ended:
+            self._transfer.install.abandon()
+        self._transfer, self._source = None, ""
+
+    def tick(self) -> None:
+        replica = self._replica
+        if self._source and self._source_failed():
+            self._give_up_on_source()
+        missed = replica.acceptor.released < self._known_released or replica.learner.behind
+        grants = replica.view.answering().values()
+        self._known_released = max([grant.released for grant in grants], default=0)
+        if missed or self._pulling():
+            self.fetch()
+
+    def _source_failed(self) -> bool:
+        replica = self._replica
+        if self._transfer and self._transfer.ended:
+            return False
+        if replica.view.last(self._source) and self._source not in replica.view.answering():
+            return self._now() - self._heard_at > replica.timing.election_s
+        if self._now() - self._heard_at < replica.timing.patience_s * self._patience_factor:
+            return False
+        # The link may only be slow, in which case asking again just as soon would never end.
+        self._patience_factor = min(2 * self._patience_factor, MAX_PATIENCE_FACTOR)
+        return True
+
+    def _give_up_on_source(self) -> None:
+        self._failed_at[self._source] = self._now()
+        self.stop()
+
+    def _pulling(self) -> bool:
+        """A replica that no leader speaks to keeps a Fetch open instead."""
+        return not self._replica.campaign.leader()
+
+    # Slots
+
+    def fetch(self, source: str = "") -> None:
+        replica = self._replica
+        if self._source or replica.checkpoints.congested:
+            return
+        self._source, self._heard_at = source or self._choose_source(), self._now()
+        if self._source:
+            replica.send(self._source, Fetch(replica.acceptor.released + 1))
+
+    def _choose_source(self) -> str:
+        replica = self._replica
+        leader, grants = replica.campaign.leader(), replica.view.answering()
+        released = replica.acceptor.released
+        grants.pop(replica.id, None)
+        parent = self._parent()
+
+        def rank(peer: str) -> tuple[float, ...]:
+            grant = grants.get(peer)
+            ahead = grant.released > released if grant else replica.learner.behind
+            informed = bool(grant and grant.leader)
+            failed_s = self._now() - self._failed_at.get(peer, -float("inf"))
+            trusted = min(failed_s, MAX_PATIENCE_FACTOR * replica.timing.patience_s)
+            fed = peer == parent and bool(grant and grant.released >= self._known_released - 64)
+            # Sparing the leader comes last: it is the busiest node.
+            return trusted, fed, ahead, informed, not grant or grant.leader != peer
+
+        peers = [*grants, leader] if leader not in ("", replica.id) else list(grants)
+        useful = [peer for peer in peers if rank(peer)[2]] if not self._pulling() else peers
+        return max(useful or peers, key=rank, default="")
+
+    def _parent(self) -> str:
+        """Read-only replicas feed one another in a binary tree, so the voters feed only one."""
+        tree = [
+            member.id for member in self._replica.membership.members if member.type == "read-only"
+        ]
+        index = tree.index(self._replica.id) if self._replica.id in tree else 0
+        return tree[(index - 1) // 2] if index else ""
+
+    def handle_fetched(self, source: str, fetched: Fetched) -> None:
+        replica = self._replica
+        if source == self._source and not self._transfer:
+            self._source, self._patience_factor = "", 1
+        wanted = replica.acceptor.released + 1
+        useful = fetched.first <= wanted < fetched.first + len(fetched.values)
+        if not useful or replica.checkpoints.congested:
+            return
+        self._stop_leading()
+        replica.counters["slots_fetched"] += fetched.first + len(fetched.values) - wanted
+        replica.apply(replica.learner.from_peer(fetched))
+        self._carry_on()
+
+    def _stop_leading(self) -> None:
+        """Else it would announce, under its own ballot, a slot where its own value lost."""
+        if self._replica.leader:
+            self._replica.campaign.give_up()
+
+    def _carry_on(self) -> None:
+        replica = self._replica
+        replica.apply(replica.learner.from_votes())
+        if replica.learner.behind or self._pulling():
+            self.fetch()
+
+    # Snapshots
+
+    def handle_trimmed(self, source: str, trimmed: Trimmed) -> None:
+        replica = self._replica
+        if source != self._source or self._transfer:
+            return
+        donor = replica.membership.get(source)
+        if trimmed.first <= replica.acceptor.released:
+            self._source = ""
+        elif donor and donor.type == "witness" and replica.me.type != "witness":
+            self._give_up_on_source()
+        else:
+            _log.info("catching up from a snapshot of {name}", name=donor.name if donor else source)
+            self._transfer = _Transfer(replica.random.getrandbits(63), replica.state.install())
+            for _ in range(CHUNKS_IN_FLIGHT):
+                self._ask_for_chunk(self._transfer)
+
+    def _ask_for_chunk(self, transfer: _Transfer) -> None:
+        if transfer is self._transfer and not transfer.ended:
+            witness = self._replica.me.type == "witness"
+            self._heard_at = self._now()
+            self._replica.send(self._source, FetchChunk(transfer.id, transfer.asked, witness))
+            transfer.asked += 1
+
+    def handle_chunk(self, source: str, chunk: Chunk) -> None:
+        replica, transfer = self._replica, self._transfer
+        if not transfer or transfer.ended or chunk.transfer != transfer.id:
+            return
+        if chunk.index != transfer.received or chunk.slot <= replica.acceptor.released:
+            self._give_up_on_source()
+            return
+        transfer.received += 1
+        self._heard_at, self._patience_factor = self._now(), MAX_PATIENCE_FACTOR
+        if chunk.data is None:
+            # Nothing may be applied from here on, or the snapshot would take the state back.
+            transfer.ended = replica.checkpoints.paused = True
+            self._stop_leading()
+            transfer.install.finish(lambda: self._installed(transfer, chunk.slot))
+            return
+        try:
+            transfer.install.add(chunk.data, lambda: self._ask_for_chunk(transfer))
+        except Damage as damage:
+            _log.warn("dropped a snapshot that arrived damaged: {damage}", damage=damage)
+            self._give_up_on_source()
+
+    def _installed(self, transfer: _Transfer, slot: int) -> None:
+        if transfer is not self._transfer:
+            return
+        replica = self._replica
+        self._transfer, self._source, self._patience_factor = None, "", 1
+        replica.checkpoints.paused = False
+        replica.counters["snapshots_installed"] += 1
+        _log.info("installed a snapshot at slot {slot}", slot=slot)
+        self._stop_leading()
+        replica.installed(slot)
+        self._carry_on()

@@ -1,0 +1,99 @@
+"""Serving those who are behind: released slots from the log, or the last checkpoint in chunks."""
+
+from typing import TYPE_CHECKING
+
+from attrs import define
+
+from paxos.consensus.messages import Chunk, Fetch, FetchChunk, Fetched, Trimmed
+from paxos.storage.state import Snapshot
+
+if TYPE_CHECKING:
+    from paxos.node.replica import Replica
+
+FETCH_BYTES = 2**20
+# An open snapshot pins the log and LMDB's freed pages, so one that nobody reads is dropped.
+IDLE_SNAPSHOT_S = 10.0
+
+
+@define
+class _Loan:
+    """A snapshot being sent. The log after it is kept until the receiver has fetched that too."""
+
+    transfer: int
+    snapshot: Snapshot | None
+    needed_after: int
+    used_at: float
+    sent: int = 0
+
+
+class Donor:
+    def __init__(self, replica: "Replica") -> None:
+        self._replica, self._now = replica, replica.clock.now
+        self._open_fetches: dict[str, tuple[Fetch, float]] = {}
+        self._loans: dict[str, _Loan] = {}
+
+    def pinned(self) -> list[int]:
+        return [loan.needed_after for loan in self._loans.values()]
+
+    def handle_fetch(self, learner: str, fetch: Fetch) -> None:
+        if fetch.first > self._replica.acceptor.released:
+            self._open_fetches[learner] = (fetch, self._now())
+        else:
+            self._answer(learner, fetch)
+
+    def _answer(self, learner: str, fetch: Fetch) -> None:
+        replica = self._replica
+        self._open_fetches.pop(learner, None)
+        if loan := self._loans.get(learner):
+            loan.needed_after = max(loan.needed_after, fetch.first - 1)
+        if fetch.first > replica.acceptor.released:
+            replica.send(learner, Fetched(fetch.first, ()))
+        elif values := replica.log.read(fetch.first, FETCH_BYTES):
+            replica.send(learner, Fetched(fetch.first, tuple(values)))
+        else:
+            replica.send(learner, Trimmed(fetch.first))
+
+    def wake(self) -> None:
+        """Answer the open fetches that now have slots, or have waited long enough."""
+        if self._open_fetches:
+            released = self._replica.acceptor.released
+            since = self._now() - self._replica.timing.election_s
+            for learner, (fetch, asked_at) in list(self._open_fetches.items()):
+                if fetch.first <= released or asked_at < since:
+                    self._answer(learner, fetch)
+
+    def handle_fetch_chunk(self, learner: str, request: FetchChunk) -> None:
+        replica = self._replica
+        if replica.me.type == "witness" and not request.witness:
+            return
+        if request.index == 0:
+            self._end_loan(learner)
+            snapshot = replica.state.snapshot(["meta"] if request.witness else None)
+            self._loans[learner] = _Loan(request.transfer, snapshot, snapshot.slot, self._now())
+        loan = self._loans.get(learner)
+        if (
+            loan
+            and loan.snapshot
+            and (loan.transfer, loan.sent) == (request.transfer, request.index)
+        ):
+            chunk = Chunk(loan.transfer, loan.sent, loan.snapshot.slot, loan.snapshot.next_chunk())
+            loan.sent, loan.used_at = loan.sent + 1, self._now()
+            if chunk.data is None:
+                loan.snapshot.close()
+                loan.snapshot = None
+            replica.send(learner, chunk)
+
+    def tick(self) -> None:
+        self.wake()
+        for learner, loan in list(self._loans.items()):
+            if self._now() - loan.used_at > IDLE_SNAPSHOT_S * self._replica.timing.scale:
+                self._end_loan(learner)
+
+    def stop(self) -> None:
+        for learner in list(self._loans):
+            self._end_loan(learner)
+
+    def _end_loan(self, learner: str) -> None:
+        loan = self._loans.pop(learner, None)
+        if loan and loan.snapshot:
+            loan.snapshot.close()

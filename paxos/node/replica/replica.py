@@ -1,0 +1,370 @@
+"""The replica: it hands each message to its role, and applies what the learner releases."""
+
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
+from random import Random
+from typing import Any, Protocol
+
+from attrs import define
+
+from paxos.consensus import messages
+from paxos.consensus.acceptor import Acceptor
+from paxos.consensus.ballot import NO_OP, Ballot
+from paxos.consensus.coordinator import Coordinator
+from paxos.consensus.grantor import Grantor
+from paxos.consensus.learner import Learner
+from paxos.consensus.membership import Member, Membership, is_membership
+from paxos.consensus.messages import Accept, Accepted, Grant, Heartbeat, Message, Nack
+from paxos.consensus.timing import DRIFT_MARGIN, Timing
+from paxos.host import Clock
+from paxos.machine.executor import Executor
+from paxos.node.replica.admission import Admission
+from paxos.node.replica.campaign import Campaign
+from paxos.node.replica.catchup import CatchUp
+from paxos.node.replica.checkpoints import Checkpoints
+from paxos.node.replica.donor import Donor
+from paxos.node.replica.leader import Leader
+from paxos.node.replica.reads import Reads
+from paxos.node.replica.routing import Router
+from paxos.node.replica.view import View
+from paxos.storage.disk import Damage
+from paxos.storage.log import AcceptorLog
+from paxos.storage.state import State
+
+
+class Peers(Protocol):
+    def send(self, ids: Iterable[str], message: Message) -> None: ...
+    def backlogged(self, identity: str, /) -> bool: ...
+    def update(self, membership: Membership) -> None: ...
+
+
+@define
+class _Unsent:
+    """A Promise or Accepted that waits for its sync."""
+
+    to: str
+    reply: messages.Promise | Accepted
+
+
+class Replica:
+    def __init__(
+        self,
+        me: Member,
+        founders: Membership,
+        cluster_id: str,
+        restored_at: int,
+        longest_term_s: float,
+        log: AcceptorLog,
+        state: State,
+        executor: Executor,
+        peers: Peers,
+        clock: Clock,
+        random: Random,
+        timing: Timing,
+    ) -> None:
+        self.me, self.id, self.cluster_id = me, me.id, cluster_id
+        self._founders, self._restored_at = founders, restored_at
+        self.log, self.state, self.executor = log, state, executor
+        self.peers, self.clock, self.random, self.timing = peers, clock, random, timing
+        self.counters: Counter[str] = Counter()
+        self.elections: deque[dict[str, Any]] = deque(maxlen=20)
+        self.on_applied: list[Callable[[], object]] = []
+        self.on_new_leader: list[Callable[[], object]] = []
+        self.stopping = self._stopped = False
+        self._unsent: list[_Unsent] = []
+        self._flush_due = False
+        self._load()
+
+        self.acceptor = Acceptor(log, Ballot(*log.promised), log.released, log.votes)
+        self.learner = Learner(self.acceptor)
+        self.grantor = Grantor(timing.term_s, longest_term_s, clock.now())
+        self.coordinator = Coordinator(self.membership.voters, executor.applied, random)
+        self.leader: Leader | None = None
+        self.view = View(self)
+        self.campaign = Campaign(self)
+        self.router = Router(self)
+        self.reads = Reads(self)
+        self.admission = Admission(self)
+        self.checkpoints = Checkpoints(self)
+        self.catch_up = CatchUp(self)
+        self.donor = Donor(self)
+        self._handlers: dict[type, Callable[[str, Any], None]] = {
+            messages.Prepare: self._handle_prepare,
+            messages.Accept: self._handle_accept,
+            messages.Released: self._handle_released,
+            messages.Heartbeat: self._handle_heartbeat,
+            messages.LeaseRequest: self._handle_lease_request,
+            messages.Grant: self._handle_grant,
+            messages.Invalidate: self._handle_invalidate,
+            messages.Accepted: self._handle_accepted,
+            messages.Invalidated: self._handle_invalidated,
+            messages.PreVote: self.campaign.handle_pre_vote,
+            messages.PreVoted: self.campaign.handle_pre_voted,
+            messages.Promise: self.campaign.handle_promise,
+            messages.Nack: self.campaign.handle_nack,
+            messages.TakeOver: self.campaign.handle_take_over,
+            messages.Forward: self.router.handle_forward,
+            messages.Petition: self.router.handle_petition,
+            messages.Fetch: self.donor.handle_fetch,
+            messages.FetchChunk: self.donor.handle_fetch_chunk,
+            messages.Fetched: self.catch_up.handle_fetched,
+            messages.Trimmed: self.catch_up.handle_trimmed,
+            messages.Chunk: self.catch_up.handle_chunk,
+        }
+
+    # Life cycle
+
+    def start(self) -> None:
+        self.peers.update(self.membership)
+        self.apply(self._logged_since_checkpoint())
+        self.campaign.start()
+        self._tick()
+
+    def hand_over(self, done: Callable[[], object]) -> None:
+        """Stop leading and asking for leases, but keep answering until the last one has run out."""
+        self.stopping = True
+        if self.leader:
+            self.leader.hand_over()
+        alone = len(self.membership.members) == 1
+        self.later(0 if alone else self.timing.term_s * (1 + 2 * DRIFT_MARGIN), done)
+
+    def stop(self) -> None:
+        self._stopped = True
+        self.catch_up.stop()
+        self.donor.stop()
+
+    def later(self, delay_s: float, callback: Callable[[], object]) -> None:
+        self.clock.call_later(delay_s, lambda: self._stopped or callback())
+
+    def _tick(self) -> None:
+        self.later(self.timing.heartbeat_s, self._tick)
+        self.campaign.tick()
+        if self.leader:
+            self.leader.tick()
+        for part in (self.reads, self.router, self.admission, self.catch_up, self.donor):
+            part.tick()
+        self.checkpoints.tick()
+        self.log.tick()
+
+    # What the node and its clients call
+
+    @property
+    def refusal(self) -> str | None:
+        """Why this node serves no clients, if it does not."""
+        if self.stopping:
+            return f"node {self.me.name} is stopping"
+        if self.me.type == "witness":
+            return f"node {self.me.name} is a witness, and holds no data"
+        if self.id in self.membership.retired:
+            return f"node {self.me.name} has been removed from the cluster"
+        return None if self.member else f"node {self.me.name} is still joining the cluster"
+
+    def in_touch(self) -> bool:
+        return self.view.in_touch()
+
+    def status(self) -> dict[str, Any]:
+        return self.view.status()
+
+    def submit(self, entry: bytes) -> bool:
+        return self.router.submit(entry)
+
+    def admit(self, member: Member) -> str | None:
+        return self.admission.admit(member)
+
+    def admin(self, verb: str, name: str, done: Callable[[str | None], object]) -> None:
+        self.admission.request(verb, name, done)
+
+    def connected(self, peer: str) -> None:
+        self.reads.ask([peer])
+        if self.leader:
+            self.leader.connected(peer)
+
+    def hearing(self, peer: str) -> None:
+        """A large frame is on its way in, with any heartbeat stuck behind it."""
+        self.campaign.hearing(peer)
+
+    # Messages
+
+    def receive(self, sender: str, message: Message) -> None:
+        if not self._stopped:
+            self._handlers[type(message)](sender, message)
+
+    def send(self, to: str, message: Message) -> None:
+        self.broadcast((to,), message)
+
+    def broadcast(self, to: Iterable[str], message: Message) -> None:
+        """Peers come first, so that their disks work while ours does."""
+        everyone = list(to)
+        if others := [peer for peer in everyone if peer != self.id]:
+            self.counters["peer_messages"] += len(others)
+            self.peers.send(others, message)
+        if len(others) < len(everyone):
+            self.receive(self.id, message)
+
+    def flush_soon(self) -> None:
+        """All that arrives in one turn of the event loop shares a slot, a round and a sync."""
+        if not self._flush_due:
+            self._flush_due = True
+            self.later(0, self._flush)
+
+    def _flush(self) -> None:
+        if self.leader:
+            self.leader.flush()
+        self._flush_due = False
+        self.router.flush()
+        self.reads.flush()
+        if self._unsent:
+            unsent, self._unsent = self._unsent, []
+            self.log.sync(lambda: self._send_synced(unsent))
+
+    # As acceptor
+
+    def _handle_prepare(self, proposer: str, prepare: messages.Prepare) -> None:
+        reply = self.acceptor.handle_prepare(prepare)
+        if not isinstance(reply, Nack):
+            self.campaign.promised(prepare.ballot)
+        self._reply_when_synced(proposer, reply)
+
+    def _handle_accept(self, proposer: str, accept: Accept) -> None:
+        if self.checkpoints.congested:
+            return
+        if reply := self.acceptor.handle_accept(accept):
+            self.reads.pending_changed()
+            self._reply_when_synced(proposer, reply)
+        if isinstance(reply, Accepted) and proposer != self.id:
+            self.campaign.follow(accept.ballot)
+            self.learn(accept.ballot, accept.released)
+
+    def _reply_when_synced(self, to: str, reply: messages.Promise | Accepted | Nack) -> None:
+        if isinstance(reply, Nack):
+            self.send(to, reply)
+        else:
+            self._unsent.append(_Unsent(to, reply))
+            self.flush_soon()
+
+    def _send_synced(self, synced: list[_Unsent]) -> None:
+        for unsent in synced:
+            if isinstance(unsent.reply, Accepted):
+                self._send_accepted(unsent.to, unsent.reply)
+            elif not self._stopped:
+                self.send(unsent.to, unsent.reply)
+
+    def _send_accepted(self, to: str, reply: Accepted) -> None:
+        now = self.clock.now()
+        if now < self.grantor.silent_until:
+            self.later(self.grantor.silent_until - now, lambda: self._send_accepted(to, reply))
+        elif not self._stopped:
+            self.send(to, Accepted(reply.ballot, reply.slot, self.grantor.holders(now)))
+
+    def _handle_heartbeat(self, leader: str, heartbeat: Heartbeat) -> None:
+        if heartbeat.ballot < self.acceptor.promised:
+            self.send(leader, Nack(heartbeat.ballot, self.acceptor.promised))
+        elif self.campaign.follow(heartbeat.ballot):
+            self.grantor.roster = heartbeat.roster
+            self.learn(heartbeat.ballot, heartbeat.released)
+
+    def _handle_lease_request(self, holder: str, request: messages.LeaseRequest) -> None:
+        now = self.clock.now()
+        grant = Grant(
+            request.tag,
+            self.grantor.grant(holder, request, now),
+            self.acceptor.released,
+            floor=self.acceptor.top,
+            leader=self.campaign.leader(),
+            checkpointed=self.state.checkpointed,
+            leased=self.coordinator.leased(now),
+            may_lead=self.campaign.eligible(),
+        )
+        self.send(holder, grant)
+
+    # As proposer
+
+    def _handle_accepted(self, acceptor: str, accepted: Accepted) -> None:
+        if self.leader:
+            self.leader.handle_accepted(acceptor, accepted)
+
+    def _handle_invalidated(self, holder: str, invalidated: messages.Invalidated) -> None:
+        if self.leader:
+            self.leader.handle_invalidated(holder, invalidated)
+
+    # As coordinator
+
+    def _handle_grant(self, voter: str, grant: Grant) -> None:
+        self.view.handle_grant(voter, grant)
+        self.coordinator.handle_grant(voter, grant)
+        self.reads.wake()
+
+    def _handle_invalidate(self, leader: str, invalidate: messages.Invalidate) -> None:
+        self.send(leader, self.coordinator.handle_invalidate(invalidate))
+
+    # As learner
+
+    def _handle_released(self, leader: str, released: messages.Released) -> None:
+        self.learn(released.ballot, released.through)
+
+    def learn(self, ballot: Ballot, through: int) -> None:
+        self.learner.handle_announcement(ballot, through)
+        if self.learner.behind and not self.checkpoints.congested:
+            self.apply(self.learner.from_votes())
+            if self.learner.behind:
+                self.catch_up.fetch()
+
+    def apply(self, released: Iterable[tuple[int, bytes]]) -> None:
+        before, membership = self.executor.applied, self.membership
+        for slot, value in released:
+            self.reads.pending_changed()
+            self.checkpoints.applied_bytes += len(value)
+            if is_membership(value):
+                self.executor.membership = value
+                self._adopt(Membership.decode(value))
+                value = NO_OP
+            self.executor.apply(slot, value)
+            if value:
+                self._stamped_at = self.clock.now()
+        if self.executor.applied > before:
+            self._advanced(membership)
+
+    def installed(self, slot: int) -> None:
+        """A snapshot has replaced the state."""
+        membership = self.membership
+        self.acceptor.skip(slot)
+        self.reads.pending_changed()
+        self._load()
+        self._advanced(membership)
+        if self.executor.watching:
+            self.executor.on_changed(None)
+        self.router.resubmit()  # the results of our clients' writes may be inside it
+
+    def cluster_time(self) -> float:
+        """Seconds that follow on from the last stamp in the log, and never run ahead of it."""
+        return self.executor.stamp + self.clock.now() - self._stamped_at
+
+    def _advanced(self, earlier: Membership) -> None:
+        self.coordinator.advance(self.executor.applied, self.membership.voters)
+        if self.membership != earlier:
+            self.peers.update(self.membership)
+            self.admission.changed(earlier)
+            self.campaign.voters_changed()
+        self.reads.wake()
+        for callback in self.on_applied:
+            callback()
+        self.donor.wake()
+        self.campaign.try_to_lead()
+        self.checkpoints.consider()
+
+    def _load(self) -> None:
+        self.executor.load(self.cluster_id, self._restored_at)
+        self._stamped_at = self.clock.now()
+        stored = self.executor.membership
+        self._adopt(Membership.decode(stored) if stored else self._founders)
+
+    def _adopt(self, membership: Membership) -> None:
+        self.membership = membership
+        self.member = membership.get(self.id)
+
+    def _logged_since_checkpoint(self) -> Iterator[tuple[int, bytes]]:
+        while (first := self.executor.applied + 1) <= self.acceptor.released:
+            values = self.log.read(first, 2**20)
+            if not values:
+                raise Damage(f"the log lacks slot {first}, which follows the checkpoint")
+            yield from enumerate(values, first)

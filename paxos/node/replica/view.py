@@ -1,0 +1,65 @@
+"""What this node has lately heard of the others. It guides progress and status, never safety."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+from paxos.consensus.membership import Member, is_majority
+from paxos.consensus.messages import Grant
+
+if TYPE_CHECKING:
+    from paxos.node.replica import Replica
+
+
+class View:
+    def __init__(self, replica: "Replica") -> None:
+        self._replica = replica
+        self._grants: dict[str, Grant] = {}
+        self._heard_at: dict[str, float] = {}
+
+    def handle_grant(self, peer: str, grant: Grant) -> None:
+        self._grants[peer] = grant
+        self._heard_at[peer] = self._replica.clock.now()
+
+    def last(self, peer: str) -> Grant | None:
+        return self._grants.get(peer)
+
+    def silence_s(self, peer: str) -> float:
+        return self._replica.clock.now() - self._heard_at.get(peer, -math.inf)
+
+    def answering(self, within_s: float | None = None) -> dict[str, Grant]:
+        """The latest word from each node that still answers, this one included."""
+        since = self._replica.clock.now() - (within_s or self._replica.timing.election_s)
+        return {peer: grant for peer, grant in self._grants.items() if self._heard_at[peer] > since}
+
+    def in_touch(self) -> bool:
+        replica = self._replica
+        return is_majority(self.answering(replica.timing.patience_s), replica.membership.voters)
+
+    def status(self) -> dict[str, Any]:
+        replica = self._replica
+        membership = replica.membership
+        answering = self.answering(replica.timing.patience_s)
+        leader = membership.get(replica.router.leader())
+        return {
+            "leader": leader.name if leader else None,
+            "ballot": replica.campaign.election.ballot.round,
+            "node": replica.me.name,
+            "cluster_id": replica.cluster_id,
+            "members": [self._row(member, member.id in answering) for member in membership.members],
+        }
+
+    def _row(self, member: Member, reachable: bool) -> dict[str, Any]:
+        grant = self._grants.get(member.id)
+        applied, leased = (grant.released, grant.leased and reachable) if grant else (0, False)
+        if member.id == self._replica.id:
+            applied, leased = self._replica.executor.applied, self._replica.reads.leased()
+        return {
+            "name": member.name,
+            "id": member.id,
+            "address": member.address,
+            "type": member.type,
+            "reachable": reachable,
+            "voting": member.voting,
+            "applied": applied,
+            "local_reads": leased,
+        }
