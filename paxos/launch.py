@@ -70,6 +70,10 @@ class Daemon:
         return [*self.twistd, "--nodaemon", "--pidfile=", "paxos", *identity, *self.options]
 
     @property
+    def pid(self) -> int | None:
+        return self.process.pid if self.process is not None else None
+
+    @property
     def running(self) -> bool:
         return self.process is not None and self.process.poll() is None
 

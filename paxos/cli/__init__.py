@@ -1,0 +1,1 @@
+"""The `paxos` command: one module per family of verbs."""

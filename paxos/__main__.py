@@ -1,0 +1,3 @@
+from paxos.cli.main import main
+
+main(prog_name="paxos")

@@ -1,0 +1,107 @@
+"""`paxos status` and `paxos member`."""
+
+from typing import Any
+
+import click
+
+from paxos import Client, Unavailable
+from paxos.cli.options import json_option, with_client
+from paxos.cli.output import print_json, print_table
+
+
+def _print_members(report: dict[str, Any]) -> None:
+    def role(member: dict[str, Any]) -> str:
+        if member["name"] == report["leader"]:
+            return "leader"
+        return "follower" if member["voting"] else "learner"
+
+    print_table(
+        ("NAME", "ADDRESS", "TYPE", "ROLE", "REACHABLE", "APPLIED", "LOCAL READS"),
+        (
+            (
+                member["name"],
+                member["address"],
+                member["type"],
+                role(member),
+                "yes" if member["reachable"] else "no",
+                "-" if member["applied"] is None else member["applied"],
+                "yes" if member["local_reads"] else "no",
+            )
+            for member in report["members"]
+        ),
+    )
+
+
+@click.command()
+@json_option
+@with_client
+def status(db: Client, as_json: bool) -> None:
+    """Show the leader and the state of each member.
+
+    Exits with status 5 if the cluster cannot write.
+
+    \b
+    Example:
+      paxos status --json
+    """
+    report = db.status()
+    (print_json if as_json else _print_members)(report)
+    if report["leader"] is None:
+        raise Unavailable("there is no leader, so the cluster cannot write")
+
+
+@click.group()
+def member() -> None:
+    """List and remove members, or move the leadership.
+
+    A node is added by starting it with `twistd paxos --join`.
+
+    \b
+    Example:
+      paxos member remove c
+    """
+
+
+@member.command("list")
+@json_option
+@with_client
+def list_(db: Client, as_json: bool) -> None:
+    """List the members.
+
+    \b
+    Example:
+      paxos member list --json
+    """
+    report = db.status()
+    if as_json:
+        print_json(report["members"])
+    else:
+        _print_members(report)
+
+
+@member.command()
+@click.argument("name")
+@with_client
+def remove(db: Client, name: str) -> None:
+    """Remove a member, unless that would lose the majority.
+
+    \b
+    Example:
+      paxos member remove c
+    """
+    db.admin("remove", name)
+    click.echo(f"Removed {name}.")
+
+
+@member.command()
+@click.argument("name")
+@with_client
+def transfer(db: Client, name: str) -> None:
+    """Make a full replica the leader.
+
+    \b
+    Example:
+      paxos member transfer b
+    """
+    db.admin("transfer", name)
+    click.echo(f"{name} is the leader.")

@@ -1,0 +1,147 @@
+"""`paxos dev`: a cluster of real twistd daemons on loopback, in the foreground."""
+
+import os
+import shlex
+import signal
+import string
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import click
+
+from paxos import Client, Unavailable
+from paxos.cli.options import DEV_NODES, DEV_PORT
+from paxos.launch import Daemon
+
+READY_PATIENCE_S = 60.0
+POLL_S = 0.05
+
+
+@click.command()
+@click.option(
+    "--size", type=click.IntRange(1, 7), default=3, show_default=True, help="How many nodes."
+)
+@click.option(
+    "--data-dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="paxos-data",
+    show_default=True,
+    help="Holds each node's folder and log, and is kept between runs.",
+)
+@click.option(
+    "--port",
+    type=click.IntRange(1, 65528),
+    default=DEV_PORT,
+    show_default=True,
+    help="The first node's port; the others follow it.",
+)
+def dev(size: int, data_dir: Path, port: int) -> None:
+    """Run a cluster on this machine, until Ctrl-C.
+
+    \b
+    Example:
+      paxos dev --size 5 --data-dir /tmp/five
+    """
+    daemons = _plan(size, data_dir, port)
+    stopping = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: stopping.set())
+    try:
+        for daemon in daemons:
+            daemon.log_path.unlink(missing_ok=True)
+            daemon.start()
+        if _wait_until_ready(daemons, stopping):
+            _welcome(daemons, data_dir)
+            _watch(daemons, stopping)
+    finally:
+        _stop(daemons)
+
+
+def _plan(size: int, data_dir: Path, port: int) -> list[Daemon]:
+    data_dir.mkdir(parents=True, exist_ok=True)
+    held = sum((data_dir / name).is_dir() for name in string.ascii_lowercase)
+    # One folder may have been deleted to try a lost disk, so the last name gives the size.
+    last = max((path.stem for path in data_dir.glob("[a-g].log")), default=None)
+    if held and last and (before := string.ascii_lowercase.index(last) + 1) != size:
+        raise click.ClickException(
+            f"{data_dir} holds a cluster of {before}; pass --size {before}, or another --data-dir"
+        )
+    addresses = {string.ascii_lowercase[n]: f"127.0.0.1:{port + n}" for n in range(size)}
+    founders = ",".join(f"{name}={address}" for name, address in addresses.items())
+    return [
+        Daemon(name, address, data_dir, ["--cluster", founders])
+        for name, address in addresses.items()
+    ]
+
+
+def _last_words(daemon: Daemon) -> str:
+    return daemon.log.strip().rpartition("\n")[2]
+
+
+def _wait_until_ready(daemons: list[Daemon], stopping: threading.Event) -> bool:
+    deadline = time.monotonic() + READY_PATIENCE_S
+    while not stopping.wait(POLL_S):
+        for daemon in daemons:
+            if not daemon.running:
+                raise click.ClickException(
+                    f"node {daemon.name} did not start: {_last_words(daemon)}"
+                )
+        if all(map(_is_ready, daemons)):
+            return True
+        if time.monotonic() > deadline:
+            folder = daemons[0].log_path.parent
+            raise click.ClickException(f"the cluster did not form; see the logs in {folder}")
+    return False
+
+
+def _is_ready(daemon: Daemon) -> bool:
+    try:
+        with Client(daemon.address, timeout=0.3) as client:
+            members = client.status()["members"]
+    except Unavailable:
+        return False
+    return any(member["name"] == daemon.name and member["local_reads"] for member in members)
+
+
+def _welcome(daemons: list[Daemon], data_dir: Path) -> None:
+    program = os.environ.get("PAXOS_PROGRAM", "paxos")
+    nodes = ",".join(daemon.address for daemon in daemons)
+    click.echo(f"The cluster is ready. Data and logs are in {data_dir}.\n")
+    for daemon in daemons:
+        click.echo(f"  {daemon.name}  {daemon.address}  pid {daemon.pid}")
+    click.echo("\nIn another terminal, try:\n")
+    if daemons[0].address not in DEV_NODES.split(","):
+        click.echo(f"  export PAXOS_NODES={nodes}")
+    click.echo(f"  {program} save greeting hello --nodes {daemons[0].address}")
+    click.echo(f"  {program} read greeting --nodes {daemons[-1].address}")
+    click.echo(f"  {program} status\n\nCtrl-C stops the cluster.")
+
+
+def _watch(daemons: list[Daemon], stopping: threading.Event) -> None:
+    """A dead node stays dead, so that the user can see the others carry on."""
+    alive = list(daemons)
+    while not stopping.wait(POLL_S):
+        for daemon in [daemon for daemon in alive if not daemon.running]:
+            alive.remove(daemon)
+            twistd = str(Path(sys.executable).with_name("twistd"))
+            line = shlex.join([twistd, *daemon.command[len(daemon.twistd) :]])
+            click.echo(
+                f"\nNode {daemon.name} has exited; {len(alive)} of {len(daemons)} still run. "
+                f"To bring it back:\n  {line}"
+            )
+        if not alive:
+            raise click.ClickException("every node has exited; run `paxos dev` again")
+
+
+def _stop(daemons: list[Daemon]) -> None:
+    for daemon in daemons:
+        daemon.send(signal.SIGTERM)
+        daemon.thaw()
+    for daemon in daemons:
+        try:
+            daemon.wait()
+        except subprocess.TimeoutExpired:
+            daemon.kill()

@@ -1,0 +1,78 @@
+"""Finds a verb's module, and turns errors into one line and an exit status."""
+
+import importlib
+from typing import Any
+
+import click
+
+from paxos.errors import Conflict, NotFound, OutcomeUnknown, PaxosError, Unavailable
+
+# A module is imported only for its own verbs, so `paxos read` loads no server.
+VERBS = {
+    "dev": "dev",
+    "save": "documents",
+    "read": "documents",
+    "delete": "documents",
+    "list": "documents",
+    "status": "cluster",
+    "member": "cluster",
+    "backup": "backup",
+    "restore": "backup",
+    "verify": "backup",
+    "replay": "replay",
+    "certs": "certs",
+    "bench": "bench",
+}
+
+EXIT_STATUS = {NotFound: 3, Conflict: 4, Unavailable: 5, OutcomeUnknown: 5}
+CURES = {
+    NotFound: "`paxos list` shows what there is",
+    Conflict: "read it again, then retry",
+    Unavailable: "check --nodes and `paxos status`, or start a cluster with `paxos dev`",
+    OutcomeUnknown: "read before you retry",
+}
+
+
+def failure(error: Exception, note: str = "") -> click.ClickException:
+    """The line and exit status for an error. A note stands in for the usual cure."""
+    kind = next((kind for kind in EXIT_STATUS if isinstance(error, kind)), None)
+    cure = note or (CURES[kind] if kind else "")
+    result = click.ClickException(f"{error}; {cure}" if cure else str(error))
+    result.exit_code = EXIT_STATUS[kind] if kind else 1  # type: ignore[misc]
+    return result
+
+
+class Verbs(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(VERBS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in VERBS:
+            return None
+        module = importlib.import_module(f"paxos.cli.{VERBS[cmd_name]}")
+        commands = (item for item in vars(module).values() if isinstance(item, click.Command))
+        return next(command for command in commands if command.name == cmd_name)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # as in `paxos list | head`: click exits quietly
+        except (PaxosError, OSError) as error:
+            raise failure(error) from error
+
+
+@click.group(cls=Verbs, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="twisted-paxos", prog_name="paxos")
+def main() -> None:
+    """A replicated document store and log, on Multi-Paxos.
+
+    \b
+    Example:
+      paxos dev                 # then, in another terminal:
+      paxos save greeting hello
+      paxos read greeting
+
+    Exit status: 0 done, 1 other error, 2 usage, 3 not found, 4 conflict, 5 unavailable or
+    outcome unknown.
+    """

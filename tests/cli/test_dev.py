@@ -1,0 +1,84 @@
+import contextlib
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from paxos import Client
+from paxos.launch import spawn
+from support.cluster import PAXOS, run_cli
+from support.waiting import wait_until
+
+
+def is_free(port):
+    with socket.socket() as probe, contextlib.suppress(OSError):
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        probe.bind(("127.0.0.1", port))
+        return True
+    return False
+
+
+@pytest.fixture
+def port():
+    """The first of a run of free ports, below the range that the system hands out."""
+    starts = range(20000 + os.getpid() % 100 * 100, 32000, 10)
+    return next(start for start in starts if all(map(is_free, range(start, start + 10))))
+
+
+def read_until(process, words):
+    text = ""
+    while words not in text:
+        line = process.stdout.readline()
+        assert line, text
+        text += line
+    return text
+
+
+@contextlib.contextmanager
+def dev(folder, port):
+    command = [*PAXOS, "dev", "--data-dir", str(folder), "--port", str(port)]
+    with spawn(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process, read_until(process, "Ctrl-C")
+        finally:
+            process.kill()
+
+
+def test_dev_outlives_a_daemon_keeps_its_data_and_leaves_none_behind(tmp_path, port):
+    with dev(tmp_path, port) as (process, welcome):
+        save, read = re.findall(r"paxos ((?:save|read) .*)", welcome)
+        run_cli(*save.split())
+        pids = [int(pid) for pid in re.findall(r"pid (\d+)", welcome)]
+        os.kill(pids[0], signal.SIGKILL)
+        read_until(process, "Node a has exited; 2 of 3")
+        assert run_cli(*read.split()).stdout == b"hello"
+        process.send_signal(signal.SIGINT)
+        assert process.wait(30) == 0
+    for pid in pids:
+        with pytest.raises(ProcessLookupError):
+            os.kill(pid, 0)
+
+    assert b"--size 3" in run_cli("dev", "--data-dir", tmp_path, "--size", 5, status=1).stderr
+    with dev(tmp_path, port), Client(f"127.0.0.1:{port}") as db:
+        assert db.read("greeting").value == "hello"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's parent-death signal")
+def test_daemons_die_with_a_killed_dev(tmp_path, port):
+    with dev(tmp_path, port) as (process, _):
+        assert not is_free(port)
+        process.kill()
+    wait_until(lambda: all(map(is_free, range(port, port + 3))), "the daemons to die")
+
+
+def test_a_port_in_use_is_named(tmp_path, port):
+    with socket.create_server(("127.0.0.1", port + 1)):
+        error = run_cli("dev", "--data-dir", tmp_path, "--port", port, status=1).stderr.decode()
+    assert error.count("\n") == 1
+    assert "node b" in error
+    assert str(port + 1) in error
+    assert is_free(port)
