@@ -40,6 +40,6 @@ def decode(payload: bytes) -> Message:
         if name == Promise.__name__:
             values[2] = tuple((slot, Ballot(*ballot), value) for slot, ballot, value in values[2])
         message: Message = _TYPES[name](*values)
-    except (LookupError, TypeError, msgpack.UnpackException) as error:
+    except (LookupError, TypeError, ValueError, msgpack.UnpackException) as error:
         raise ValueError(f"malformed peer message: {error!r}") from error
     return message

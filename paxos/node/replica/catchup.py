@@ -1,13 +1,13 @@
 """Catching up: fetching released slots from any peer, or a snapshot if they have been trimmed."""
 
+import math
 from typing import TYPE_CHECKING
 
 from attrs import define
 from twisted.logger import Logger
 
 from paxos.consensus.messages import Chunk, Fetch, FetchChunk, Fetched, Trimmed
-from paxos.storage.disk import Damage
-from paxos.storage.state import Install
+from paxos.storage.state import BadSnapshot, Install
 
 if TYPE_CHECKING:
     from paxos.node.replica import Replica
@@ -46,6 +46,8 @@ class CatchUp:
         replica = self._replica
         if self._source and self._source_failed():
             self._give_up_on_source()
+        forgiven = self._now() - MAX_PATIENCE_FACTOR * replica.timing.patience_s
+        self._failed_at = {peer: at for peer, at in self._failed_at.items() if at > forgiven}
         missed = replica.acceptor.released < self._known_released or replica.learner.behind
         grants = replica.view.answering().values()
         self._known_released = max([grant.released for grant in grants], default=0)
@@ -75,8 +77,10 @@ class CatchUp:
     # Slots
 
     def fetch(self, source: str = "") -> None:
+        """Ask for the next slots, unless a reply is already awaited from a source as good."""
         replica = self._replica
-        if self._source or replica.checkpoints.congested:
+        awaited = self._source and source in ("", self._source)
+        if awaited or self._transfer or replica.checkpoints.congested:
             return
         self._source, self._heard_at = source or self._choose_source(), self._now()
         if self._source:
@@ -84,24 +88,20 @@ class CatchUp:
 
     def _choose_source(self) -> str:
         replica = self._replica
-        leader, grants = replica.campaign.leader(), replica.view.answering()
-        released = replica.acceptor.released
+        grants, parent = replica.view.answering(), self._parent()
         grants.pop(replica.id, None)
-        parent = self._parent()
+        if parent in grants and grants[parent].leader and parent not in self._failed_at:
+            return parent
+        ahead = [peer for peer in grants if grants[peer].released > replica.acceptor.released]
+        if replica.learner.behind and (leader := replica.campaign.leader()) not in ("", replica.id):
+            ahead.append(leader)
 
-        def rank(peer: str) -> tuple[float, ...]:
-            grant = grants.get(peer)
-            ahead = grant.released > released if grant else replica.learner.behind
-            informed = bool(grant and grant.leader)
-            failed_s = self._now() - self._failed_at.get(peer, -float("inf"))
-            trusted = min(failed_s, MAX_PATIENCE_FACTOR * replica.timing.patience_s)
-            fed = peer == parent and bool(grant and grant.released >= self._known_released - 64)
-            # Sparing the leader comes last: it is the busiest node.
-            return trusted, fed, ahead, informed, not grant or grant.leader != peer
+        def rank(peer: str) -> tuple[float, bool, bool]:
+            leader = grants[peer].leader if peer in grants else peer
+            # The leader is spared if possible: it is the busiest node.
+            return -self._failed_at.get(peer, -math.inf), leader != "", leader != peer
 
-        peers = [*grants, leader] if leader not in ("", replica.id) else list(grants)
-        useful = [peer for peer in peers if rank(peer)[2]] if not self._pulling() else peers
-        return max(useful or peers, key=rank, default="")
+        return max(ahead or grants, key=rank, default="")
 
     def _parent(self) -> str:
         """Read-only replicas feed one another in a binary tree, so the voters feed only one."""
@@ -117,11 +117,12 @@ class CatchUp:
             self._source, self._patience_factor = "", 1
         wanted = replica.acceptor.released + 1
         useful = fetched.first <= wanted < fetched.first + len(fetched.values)
-        if not useful or replica.checkpoints.congested:
+        if replica.checkpoints.congested:
             return
-        self._stop_leading()
-        replica.counters["slots_fetched"] += fetched.first + len(fetched.values) - wanted
-        replica.apply(replica.learner.from_peer(fetched))
+        if useful:
+            self._stop_leading()
+            replica.counters["slots_fetched"] += fetched.first + len(fetched.values) - wanted
+            replica.apply(replica.learner.from_peer(fetched))
         self._carry_on()
 
     def _stop_leading(self) -> None:
@@ -168,16 +169,16 @@ class CatchUp:
             return
         transfer.received += 1
         self._heard_at, self._patience_factor = self._now(), MAX_PATIENCE_FACTOR
-        if chunk.data is None:
+        try:
+            if chunk.data is not None:
+                transfer.install.add(chunk.data, lambda: self._ask_for_chunk(transfer))
+                return
             # Nothing may be applied from here on, or the snapshot would take the state back.
             transfer.ended = replica.checkpoints.paused = True
-            self._stop_leading()
             transfer.install.finish(lambda: self._installed(transfer, chunk.slot))
-            return
-        try:
-            transfer.install.add(chunk.data, lambda: self._ask_for_chunk(transfer))
-        except Damage as damage:
-            _log.warn("dropped a snapshot that arrived damaged: {damage}", damage=damage)
+        except BadSnapshot as error:
+            _log.warn("dropped a snapshot: {error}", error=error)
+            transfer.ended = replica.checkpoints.paused = False
             self._give_up_on_source()
 
     def _installed(self, transfer: _Transfer, slot: int) -> None:

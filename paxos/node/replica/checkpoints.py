@@ -17,6 +17,7 @@ class Checkpoints:
         self._replica = replica
         self.applied_bytes = 0  # since the last checkpoint: what a restart would replay
         self.paused = False  # while a snapshot takes the state's place
+        self._under_way = False
         self._last_at = self._flowing_at = replica.clock.now()
         self._waiting: list[tuple[int, Callable[[], object]]] = []
 
@@ -26,7 +27,7 @@ class Checkpoints:
         return (
             self.paused
             or replica.log.unsynced_bytes > CONGESTED_BYTES
-            or (replica.state.checkpointing and self.applied_bytes > CONGESTED_BYTES)
+            or (self._under_way and self.applied_bytes > CONGESTED_BYTES)
         )
 
     def stalled(self) -> bool:
@@ -46,14 +47,30 @@ class Checkpoints:
 
     def consider(self) -> None:
         replica, state = self._replica, self._replica.state
-        if state.checkpointing or self.paused or replica.executor.applied == state.checkpointed:
+        applied, now = replica.executor.applied, replica.clock.now()
+        if self._under_way or self.paused or applied == state.checkpointed:
             return
         large = max(self.applied_bytes, state.dirty_bytes) >= CHECKPOINT_BYTES
-        now = replica.clock.now()
         if large or self._waiting or now - self._last_at >= CHECKPOINT_S:
-            self.applied_bytes, self._last_at = 0, now
+            self.applied_bytes, self._last_at, self._under_way = 0, now, True
             replica.executor.flush()
-            state.checkpoint(replica.executor.applied, lambda: replica.later(0, self._settle))
+            if replica.me.type == "witness":
+                # Its log is its only copy, so the checkpoint must never get ahead of it.
+                replica.log.sync(lambda: self._write(applied))
+            else:
+                replica.log.sync(lambda: None)
+                self._write(applied)
+
+    def _write(self, applied: int) -> None:
+        replica = self._replica
+        if self.paused or applied <= replica.state.checkpointed:  # a snapshot came between
+            self._written()
+        else:
+            replica.state.checkpoint(applied, lambda: replica.later(0, self._written))
+
+    def _written(self) -> None:
+        self._under_way = False
+        self._settle()
 
     def _settle(self) -> None:
         replica = self._replica

@@ -232,7 +232,7 @@ class Leader:
         return not is_majority([replica.id, *answering], replica.membership.voters)
 
     def _resend(self) -> None:
-        """An Accept is lost only to a reset or a full acceptor, so resending is rare and backs off."""
+        """An Accept is lost only to a reset or a full acceptor, so resending backs off."""
         self._stuck_ticks = ticks = self._stuck_ticks + 1 if self.proposer.proposals else 0
         if ticks in (3, 6) or (ticks and ticks % 12 == 0):
             for peer in self._replica.membership.acceptors:

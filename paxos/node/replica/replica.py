@@ -23,7 +23,7 @@ from paxos.node.replica.campaign import Campaign
 from paxos.node.replica.catchup import CatchUp
 from paxos.node.replica.checkpoints import Checkpoints
 from paxos.node.replica.donor import Donor
-from paxos.node.replica.leader import Leader
+from paxos.node.replica.leader import WINDOW_SLOTS, Leader
 from paxos.node.replica.reads import Reads
 from paxos.node.replica.routing import Router
 from paxos.node.replica.view import View
@@ -226,7 +226,7 @@ class Replica:
         self._reply_when_synced(proposer, reply)
 
     def _handle_accept(self, proposer: str, accept: Accept) -> None:
-        if self.checkpoints.congested:
+        if self.checkpoints.congested or self._would_lose(accept):
             return
         if reply := self.acceptor.handle_accept(accept):
             self.reads.pending_changed()
@@ -234,6 +234,10 @@ class Replica:
         if isinstance(reply, Accepted) and proposer != self.id:
             self.campaign.follow(accept.ballot)
             self.learn(accept.ballot, accept.released)
+
+    def _would_lose(self, accept: Accept) -> bool:
+        """A witness far behind may need a snapshot, which would drop its copy and give it none."""
+        return self.me.type == "witness" and accept.slot > self.acceptor.released + 2 * WINDOW_SLOTS
 
     def _reply_when_synced(self, to: str, reply: messages.Promise | Accepted | Nack) -> None:
         if isinstance(reply, Nack):
@@ -331,8 +335,6 @@ class Replica:
         self.reads.pending_changed()
         self._load()
         self._advanced(membership)
-        if self.executor.watching:
-            self.executor.on_changed(None)
         self.router.resubmit()  # the results of our clients' writes may be inside it
 
     def cluster_time(self) -> float:
