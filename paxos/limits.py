@@ -39,3 +39,31 @@ MAX_PEER_BACKLOG_BYTES = 64 * MIB  # past this, the link is dropped
 MAX_STRANGERS = 64  # connected nodes that are not members
 MAX_HANDSHAKES = 2000  # connections that have not yet sent their first frame
 MAX_NAME_CHARS = 63
+
+# The command line
+MAX_INPUT_BYTES = 64 * MIB  # of one value, before it is parsed: JSON is wordier than msgpack
+MAX_IMPORT_LINE_BYTES = 512 * MIB  # etcd prints all its keys on one line
+
+# Records of each client's writes
+CLIENT_IDLE_S = 3600.0
+MAX_KEPT_RESULTS = 1 << 20  # a client that leaves more unacknowledged must register again
+MAX_ERROR_LENGTH = 1000
+
+# Documents
+MAX_LABELS = 32
+MAX_LABEL_LENGTH = 128  # characters, for a name and for a value
+MAX_BULK_ITEMS = 1000  # changes or conditions in a transaction, keys in a read, records appended
+DEFAULT_HISTORY_VERSIONS = 100_000
+DEFAULT_HISTORY_BYTES = 256 * MIB
+TRIM_STEP_VERSIONS = 2000  # versions or log records dropped in one go
+
+# One page of a listing, history, watch or log. The item that crosses the line is its last.
+PAGE_ITEMS = 1000
+PAGE_BYTES = 1 * MIB
+
+# Sessions and locks
+MIN_TTL_S = 0.1
+MAX_TTL_S = 86_400.0
+MAX_SESSION_DOCUMENTS = 1000
+MAX_SESSION_LOCKS = 256
+MAX_LOCK_VALUE_BYTES = 4 * KIB

@@ -1,0 +1,390 @@
+"""Documents, transactions, watches and logs: the operations that all three clients share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, Protocol
+
+import msgpack
+
+from paxos import limits
+from paxos.client.operation import (
+    Emit,
+    Front,
+    Read,
+    Sleep,
+    Steps,
+    StreamSteps,
+    Write,
+    operation,
+    stream,
+)
+from paxos.errors import Compacted, Conflict, InvalidRequest, NotFound, Unavailable
+
+_NO_DEFAULT: Any = object()
+_PLAIN = (None,) * 5
+_FIRST_PAUSE_S = 0.002
+_LONGEST_PAUSE_S = 0.25
+
+
+class Document(NamedTuple):
+    """One version of a document. In a watch or a history, it may be a deletion."""
+
+    key: str
+    value: Any
+    revision: int
+    created: int
+    version: int  # How many times it has been saved since it was created.
+    labels: dict[str, str]
+    session: int  # The session that it will vanish with, or 0.
+
+    @property
+    def deleted(self) -> bool:
+        return not self.version
+
+
+class Record(NamedTuple):
+    position: int
+    value: Any
+
+
+class Fence(Protocol):
+    """A lock that a write depends on."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def token(self) -> int: ...
+
+
+class HasId(Protocol):
+    @property
+    def id(self) -> int: ...
+
+
+def encode_value(value: object) -> bytes:
+    try:
+        # The default buffer is far larger than most values, and costs more than packing them.
+        encoded: bytes = msgpack.Packer(buf_size=1024).pack(value)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InvalidRequest(f"the value cannot be stored as msgpack: {error}") from None
+    if len(encoded) > limits.MAX_VALUE_BYTES:
+        most = limits.MAX_VALUE_BYTES
+        raise InvalidRequest(f"a value is at most {most:,} bytes encoded, not {len(encoded):,}")
+    return encoded
+
+
+def decode_value(encoded: bytes) -> Any:
+    return msgpack.unpackb(encoded, strict_map_key=False)
+
+
+def _document(
+    key: str,
+    value: bytes | None,
+    revision: int,
+    created: int,
+    version: int,
+    labels: dict[str, str] | None,
+    session: int,
+) -> Document:
+    decoded = value and msgpack.unpackb(value, strict_map_key=False)
+    # The generated constructor takes as long as the rest of this function.
+    return tuple.__new__(
+        Document, (key, decoded, revision, created, version, labels or {}, session)
+    )
+
+
+def _options(
+    fence: Fence | None = None, session: HasId | int | None = None, **others: object
+) -> dict[str, object]:
+    options = {name: value for name, value in others.items() if value is not None}
+    if fence is not None:
+        options["fence"] = (fence.name, fence.token)
+    if session is not None:
+        options["session"] = getattr(session, "id", session)
+    return options
+
+
+def _keys(keys: Iterable[str]) -> list[str]:
+    if isinstance(keys, str):
+        raise InvalidRequest("expected a list of keys, not one key")
+    return list(keys)
+
+
+def _read(key: str, at: int | None = None) -> Steps[Document | None]:
+    try:
+        return _document(key, *(yield Read(("read", key) if at is None else ("read", key, at))))
+    except NotFound:
+        return None
+
+
+def _retried(front: Front, attempt: Callable[[], Steps[int]]) -> Steps[int]:
+    """Repeat a conditional save while it loses races, until the client's time-out."""
+    deadline = front._now() + front.timeout
+    pause_s = _FIRST_PAUSE_S
+    while not (revision := (yield from attempt())):
+        if front._now() >= deadline:
+            raise Conflict(f"others kept changing the document for {front.timeout:g} seconds")
+        yield Sleep(front.random.uniform(0, pause_s))
+        pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
+    return revision
+
+
+def _replace(
+    key: str, old: Document | None, value: object, options: dict[str, object]
+) -> Steps[int]:
+    """Save over `old`, in its session. Returns 0 if someone else saved first."""
+    options = {"if_revision": old.revision if old else 0, **options}
+    if old and old.session:
+        options.setdefault("session", old.session)
+    try:
+        revision: int = yield Write(("save", key, encode_value(value), options))
+    except Conflict as conflict:
+        if type(conflict) is not Conflict:  # A lost lock is not a race.
+            raise
+        return 0
+    return revision
+
+
+def _merged_save(key: str, ours: Any, base: int, options: dict[str, object]) -> Steps[int]:
+    from paxos.merge import merge  # Slow to import, and most programs never merge.
+
+    current = yield from _read(key)
+    if (current.revision if current else 0) == base:
+        return (yield from _replace(key, current, ours, options))
+    if current is None:
+        raise Conflict(f"{key!r} was deleted after revision {base}", key=key, revision=0, ours=ours)
+    sides = {"key": key, "revision": current.revision, "ours": ours, "theirs": current.value}
+    try:
+        original = yield from _read(key, base)
+    except Compacted:
+        raise Conflict(f"{key!r} has changed, and revision {base} is gone", **sides) from None
+    if original is None or original.created != current.created:
+        raise Conflict(f"{key!r} was created anew after revision {base}", **sides)
+    try:
+        merged = merge(original.value, ours, current.value)
+    except Conflict as overlap:
+        raise Conflict(f"{key!r}: {overlap}", base=original.value, **sides) from None
+    return (yield from _replace(key, current, merged, options))
+
+
+def _poll(front: Front, query: object) -> Steps[Any]:
+    """A long poll that outlasts any outage, since its position says where to resume."""
+    while True:
+        try:
+            return (yield Read(query, patient=True))
+        except Unavailable:
+            yield Sleep(front.random.uniform(0, 2 * _LONGEST_PAUSE_S))
+
+
+class Documents(Front):
+    @operation
+    def save(
+        self,
+        key: str,
+        value: object,
+        *,
+        if_revision: int | None = None,
+        base: int | None = None,
+        labels: Mapping[str, str] | None = None,
+        session: HasId | int | None = None,
+        fence: Fence | None = None,
+    ) -> Steps[int]:
+        """Store a value, and return its revision.
+
+        `if_revision` makes it conditional (0: only if absent). `base` is the revision that the
+        value was edited from, and merges it with what others have saved since.
+        """
+        encoded = encode_value(value)
+        revision: int
+        if (if_revision, base, labels, session, fence) == _PLAIN:
+            revision = yield Write(("save", key, encoded))
+            return revision
+        options = _options(fence, session, labels=labels, if_revision=if_revision)
+        if base is None:
+            revision = yield Write(("save", key, encoded, options))
+            return revision
+        if if_revision is not None:
+            raise InvalidRequest("give base or if_revision, not both")
+        ours = decode_value(encoded)  # As the other sides will be: with lists for tuples.
+        return (yield from _retried(self, lambda: _merged_save(key, ours, base, options)))
+
+    @operation
+    def read(
+        self, key: str, *, consistency: str = "current", at: int | None = None
+    ) -> Steps[Document]:
+        """The document as it is, or as it was at a revision. Raises NotFound."""
+        row = yield Read(("read", key) if at is None else ("read", key, at), consistency)
+        return _document(key, *row)
+
+    @operation
+    def delete(
+        self, key: str, *, if_revision: int | None = None, fence: Fence | None = None
+    ) -> Steps[int]:
+        """Delete a document, and return the deletion's revision. Raises NotFound."""
+        revision: int = yield Write(("delete", key, _options(fence, if_revision=if_revision)))
+        return revision
+
+    @operation
+    def update(
+        self,
+        key: str,
+        function: Callable[[Any], object],
+        *,
+        default: object = _NO_DEFAULT,
+        fence: Fence | None = None,
+    ) -> Steps[int]:
+        """Save `function(value)`, calling it again if someone else saves first."""
+
+        def attempt() -> Steps[int]:
+            old = yield from _read(key)
+            if old is None and default is _NO_DEFAULT:
+                raise NotFound(f"no document {key!r}; give a default to create it", key=key)
+            # A copy of the default, which the function may change on each attempt.
+            value = old.value if old else decode_value(encode_value(default))
+            return (yield from _replace(key, old, function(value), _options(fence)))
+
+        return (yield from _retried(self, attempt))
+
+    @operation
+    def transact(
+        self,
+        *,
+        expect: Mapping[str, int] | None = None,
+        save: Mapping[str, object] | None = None,
+        delete: Iterable[str] = (),
+        labels: Mapping[str, Mapping[str, str]] | None = None,
+        session: HasId | int | None = None,
+        fence: Fence | None = None,
+    ) -> Steps[int]:
+        """Make all the changes at one revision, if each key in `expect` is at the one given."""
+        save, labels = save or {}, labels or {}
+        if unsaved := labels.keys() - save.keys():
+            raise InvalidRequest(f"labels were given for {min(unsaved)!r}, which is not saved")
+        changes: list[object] = [
+            ("save", key, encode_value(value), _options(None, session, labels=labels.get(key)))
+            for key, value in save.items()
+        ]
+        changes += [("delete", key) for key in _keys(delete)]
+        revision: int = yield Write(("transact", dict(expect or {}), changes, _options(fence)))
+        return revision
+
+    @operation
+    def read_many(
+        self, keys: Iterable[str], *, consistency: str = "current", at: int | None = None
+    ) -> Steps[dict[str, Document]]:
+        """Those of the documents that exist, all as of one revision."""
+        keys = _keys(keys)
+        found = {}
+        done = 0
+        while done < len(keys):
+            asked = keys[done : done + limits.MAX_BULK_ITEMS]
+            at, rows = yield Read(("read_many", asked, at), consistency)
+            for key, row in zip(asked, rows, strict=False):
+                if row:
+                    found[key] = _document(key, *row)
+            done += len(rows)
+        return found
+
+    @operation
+    def revision(self, *, consistency: str = "current") -> Steps[int]:
+        """The latest revision: list at it, then watch after it, and nothing is missed."""
+        revision: int = (yield Read(("retention",), consistency))["revision"]
+        return revision
+
+    @stream
+    def history(self, key: str, *, consistency: str = "current") -> StreamSteps[Document]:
+        """The kept versions of a document, deletions too, newest first."""
+        at = None
+        while True:
+            rows, at = yield Read(("history", key, at), consistency)
+            yield Emit([_document(key, *row) for row in rows])
+            if at is None:
+                return
+
+    @stream
+    def watch(
+        self,
+        prefix: str = "",
+        *,
+        after: int | None = None,
+        selector: str | None = None,
+        exact: bool = False,
+    ) -> StreamSteps[Document]:
+        """Every change after a revision, in order, without end. `exact` watches just one key."""
+        options = _options(selector=selector, exact=exact)
+        # Only this first request may fail for want of a cluster, so a wrong address shows.
+        latest, _ = yield Read(("watch", prefix, None, options))
+        if after is None:
+            after = latest
+        while True:
+            after, rows = yield from _poll(self, ("watch", prefix, after, options))
+            if rows:
+                yield Emit([_document(*row) for row in rows])
+
+    @operation
+    def retention(self) -> Steps[dict[str, int]]:
+        """The bounds on history, and how much is kept now."""
+        facts: dict[str, int] = yield Read(("retention",))
+        return facts
+
+    @operation
+    def set_retention(
+        self, *, versions: int | None = None, size_bytes: int | None = None
+    ) -> Steps[None]:
+        """Bound the replaced versions that the cluster keeps, by count and by size."""
+        yield Write(("retain", versions, size_bytes))
+
+    @operation
+    def append(self, log: str, *values: object, fence: Fence | None = None) -> Steps[int]:
+        """Add records to a log, all or none, and return the position of the first."""
+        encoded = [encode_value(value) for value in values]
+        position: int = yield Write(("append", log, encoded, _options(fence)))
+        return position
+
+    @stream
+    def records(
+        self, log: str, *, start: int | None = None, follow: bool = False
+    ) -> StreamSteps[Record]:
+        """A log's records from a position, or its oldest; with `follow`, future ones too."""
+        seen, position, values, end = yield Read(("records", log, start))
+        while True:
+            if values:
+                yield Emit(
+                    [Record(*each) for each in enumerate(map(decode_value, values), position)]
+                )
+            position += len(values)
+            if position >= end and not follow:
+                return
+            query = ("records", log, position, {"wait": follow, "seen": seen})
+            seen, _, values, _ = (yield from _poll(self, query)) if follow else (yield Read(query))
+
+    @operation
+    def trim(self, log: str, before: int) -> Steps[int]:
+        """Drop a log's records before a position, and return the first position kept."""
+        first = 0
+        while True:
+            kept: int = yield Write(("trim", log, before))
+            if kept >= before or kept == first:
+                return kept
+            first = kept
+
+    # Last, because from here on it hides the built-in of the same name.
+    @stream
+    def list(
+        self,
+        prefix: str = "",
+        *,
+        selector: str | None = None,
+        at: int | None = None,
+        consistency: str = "current",
+    ) -> StreamSteps[Document]:
+        """The documents under a prefix, in key order, all as of one revision."""
+        start = None
+        while True:
+            options = _options(selector=selector, at=at, start=start)
+            at, rows, start = yield Read(("list", prefix, options), consistency)
+            if rows:
+                yield Emit([_document(*row) for row in rows])
+            if start is None:
+                return

@@ -1,0 +1,1 @@
+"""The document store: one state machine, on the interface that users get."""

@@ -1,0 +1,211 @@
+"""What a well-formed command or query looks like. Nothing else reaches the log or the store."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import msgpack
+
+from paxos import limits, selectors
+from paxos.errors import InvalidRequest
+from paxos.machine.keys import check_key
+
+Check = Callable[[Any], object]
+
+_LABEL = re.compile(r"[^\s,()=!<>\x00-\x1f\x7f-\x9f]*")
+_SMALL_BYTES = 4 * limits.KIB
+_CHUNK_BYTES = 64 * limits.KIB
+_FLAT = frozenset(b"\xc4\xc5\xc6\xd9\xda\xdb")  # How bytes and text begin in msgpack.
+_LIST: list[Any] = []
+_MAP: dict[Any, Any] = {}
+
+
+def check_command(command: Any) -> None:
+    # Nearly every command is a plain save, which is worth a short cut.
+    if type(command) is list and len(command) == 3 and command[0] == "save":
+        check_key(command[1])
+        check_value(command[2])
+    else:
+        _check_request(command, _COMMANDS, "command")
+
+
+def check_query(query: Any) -> None:
+    if type(query) is list and len(query) == 2 and query[0] == "read":
+        check_key(query[1])
+    else:
+        _check_request(query, _QUERIES, "query")
+
+
+def check_value(value: Any, max_bytes: int = limits.MAX_VALUE_BYTES) -> None:
+    """msgpack packs some things that it cannot read back, so only decoding is proof."""
+    if type(value) is not bytes:
+        raise InvalidRequest("a value must be sent as bytes that hold its msgpack encoding")
+    if len(value) > max_bytes:
+        raise InvalidRequest(f"a value is at most {max_bytes:,} bytes encoded, not {len(value):,}")
+    try:
+        if len(value) <= _SMALL_BYTES or value[0] in _FLAT:
+            msgpack.unpackb(value, strict_map_key=False)
+        else:
+            # Skipping comes first: it proves the lengths true before memory is set aside for them.
+            _decode_in_chunks(value, msgpack.Unpacker.skip)
+            _decode_in_chunks(value, msgpack.Unpacker.unpack)
+    except (ValueError, TypeError, OverflowError) as error:
+        cause = str(error)[:200] or type(error).__name__
+        raise InvalidRequest(f"the value could not be read back from msgpack: {cause}") from None
+
+
+def _decode_in_chunks(value: bytes, decode: Callable[[Any], object]) -> None:
+    """Other threads can run between chunks, and the hooks drop each container once it is read."""
+    unpacker = msgpack.Unpacker(
+        strict_map_key=False, list_hook=lambda _: _LIST, object_hook=lambda _: _MAP
+    )
+    for start in range(0, len(value), _CHUNK_BYTES):
+        unpacker.feed(value[start : start + _CHUNK_BYTES])
+        try:
+            decode(unpacker)
+        except msgpack.OutOfData:
+            continue
+        if unpacker.tell() != len(value):
+            raise ValueError("extra bytes after the value")
+        return
+    raise ValueError("incomplete input")
+
+
+def _check_request(request: Any, shapes: dict[str, tuple[int, list[Check]]], kind: str) -> None:
+    verb = request[0] if type(request) is list and request else None
+    if type(verb) is not str or verb not in shapes:
+        raise InvalidRequest(f"a {kind} is a list that starts with one of: {', '.join(shapes)}")
+    required, checks = shapes[verb]
+    if not required < len(request) <= len(checks) + 1:
+        count = required if required == len(checks) else f"{required} to {len(checks)}"
+        raise InvalidRequest(f"{verb} takes {count} arguments, not {len(request) - 1}")
+    for check, argument in zip(checks, request[1:], strict=False):
+        check(argument)
+
+
+def _number(what: str, least: int = 0) -> Check:
+    def check(number: Any) -> None:
+        if type(number) is not int or not least <= number < 1 << 63:
+            raise InvalidRequest(f"{what} must be a whole number from {least} to 2**63 - 1")
+
+    return check
+
+
+def _optional(check: Check) -> Check:
+    return lambda argument: argument is None or check(argument)
+
+
+def _many(what: str, check: Check, least: int = 0, kind: type = list) -> Check:
+    def check_all(items: Any) -> None:
+        if type(items) is not kind or not least <= len(items) <= limits.MAX_BULK_ITEMS:  # type: ignore[arg-type]
+            most = limits.MAX_BULK_ITEMS
+            raise InvalidRequest(f"{what} must be a {kind.__name__} of {least} to {most} items")
+        for item in items:  # type: ignore[attr-defined]
+            check(item)
+
+    return check_all
+
+
+def _options(**checks: Check) -> Check:
+    def check(options: Any) -> None:
+        if type(options) is not dict or not options.keys() <= checks.keys():
+            raise InvalidRequest(f"the options are a map with any of: {', '.join(checks)}")
+        for name, value in options.items():
+            checks[name](value)
+
+    return check
+
+
+def _flag(flag: Any) -> None:
+    if type(flag) is not bool:
+        raise InvalidRequest(f"expected true or false, not {type(flag).__name__}")
+
+
+def _name(name: Any) -> None:
+    check_key(name, "a name")
+
+
+def _prefix(prefix: Any) -> None:
+    check_key(prefix, "a prefix", least=0)
+
+
+def _labels(labels: Any) -> None:
+    if type(labels) is not dict or len(labels) > limits.MAX_LABELS:
+        raise InvalidRequest(f"labels must be a map of at most {limits.MAX_LABELS} names to text")
+    if "" in labels:
+        raise InvalidRequest("a label's name cannot be empty")
+    for text in (*labels, *labels.values()):
+        if type(text) is not str or len(text) > limits.MAX_LABEL_LENGTH:
+            most = limits.MAX_LABEL_LENGTH
+            raise InvalidRequest(f"a label's name and value are text of at most {most} characters")
+        if not _LABEL.fullmatch(text):
+            raise InvalidRequest(f"a label cannot hold spaces, controls or any of ,()=!<> {text!r}")
+
+
+def _fence(fence: Any) -> None:
+    if type(fence) is not list or len(fence) != 2:
+        raise InvalidRequest("a fence is a lock's name and its token")
+    _name(fence[0])
+    _token(fence[1])
+
+
+def _ttl(ttl_s: Any) -> None:
+    if type(ttl_s) not in (int, float) or not limits.MIN_TTL_S <= ttl_s <= limits.MAX_TTL_S:
+        raise InvalidRequest(f"ttl must be {limits.MIN_TTL_S} to {limits.MAX_TTL_S:.0f} seconds")
+
+
+def _conditions(conditions: Any) -> None:
+    _many("the conditions", check_key, kind=dict)(conditions)
+    for revision in conditions.values():
+        _revision(revision)
+
+
+def _changes(changes: Any) -> None:
+    _many("the changes", lambda change: _check_request(change, _CHANGES, "change"))(changes)
+    if len({change[1] for change in changes}) < len(changes):
+        raise InvalidRequest("a transaction can change each key only once")
+
+
+def _lock_value(value: Any) -> None:
+    check_value(value, limits.MAX_LOCK_VALUE_BYTES)
+
+
+_revision = _number("a revision")
+_session = _number("a session id", 1)
+_token = _number("a token")
+_position = _number("a position", 1)
+_at = _optional(_revision)
+_list_options = _options(
+    start=check_key, at=_revision, selector=selectors.parse, limit=_number("limit", 1)
+)
+_save_options = _options(if_revision=_revision, labels=_labels, session=_session, fence=_fence)
+
+# For each verb: how many arguments it needs, and a check for each that it can take.
+_CHANGES: dict[str, tuple[int, list[Check]]] = {
+    "save": (2, [check_key, check_value, _options(labels=_labels, session=_session)]),
+    "delete": (1, [check_key]),
+}
+_COMMANDS: dict[str, tuple[int, list[Check]]] = {
+    "save": (2, [check_key, check_value, _save_options]),
+    "delete": (1, [check_key, _options(if_revision=_revision, fence=_fence)]),
+    "transact": (2, [_conditions, _changes, _options(fence=_fence)]),
+    "retain": (2, [_optional(_number("versions")), _optional(_number("a size"))]),
+    "open_session": (1, [_ttl, _prefix]),
+    "renew": (1, [_session, _prefix]),
+    "close_session": (1, [_session, _prefix]),
+    "acquire": (2, [_name, _session, _lock_value]),
+    "release": (2, [_name, _token]),
+    "append": (2, [_name, _many("the records", check_value, 1), _options(fence=_fence)]),
+    "trim": (2, [_name, _position]),
+}
+_QUERIES: dict[str, tuple[int, list[Check]]] = {
+    "read": (1, [check_key, _at]),
+    "read_many": (1, [_many("the keys", check_key), _at]),
+    "list": (1, [_prefix, _list_options]),
+    "history": (1, [check_key, _at]),
+    "watch": (2, [_prefix, _at, _options(selector=selectors.parse, exact=_flag)]),
+    "retention": (0, []),
+    "turn": (2, [_name, _token]),
+    "holder": (1, [_name, _token]),
+    "records": (2, [_name, _optional(_position), _options(wait=_flag, seen=_revision)]),
+}

@@ -1,0 +1,23 @@
+"""The bound on one query's work and reply."""
+
+from paxos import limits
+
+_KEYS_PER_ITEM = 4  # Passing over a key costs about a quarter as much as returning a document.
+
+
+class Page:
+    def __init__(self) -> None:
+        self._steps = limits.PAGE_ITEMS * _KEYS_PER_ITEM
+        self._bytes = limits.PAGE_BYTES
+
+    @property
+    def full(self) -> bool:
+        return self._steps <= 0 or self._bytes <= 0
+
+    def passed(self, keys: int = 1, size: int = 0) -> None:
+        self._steps -= keys
+        self._bytes -= size
+
+    def decoded(self, size: int) -> None:
+        self._steps -= _KEYS_PER_ITEM
+        self._bytes -= size

@@ -1,0 +1,206 @@
+"""The document store's commands, and which keys each command and query concerns.
+
+A command tests all its conditions before its first change, so a failed one changes nothing.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from paxos.documents import checks
+from paxos.documents.history import History
+from paxos.documents.labels import LabelIndex
+from paxos.documents.locks import Locks
+from paxos.documents.logs import Logs
+from paxos.documents.queries import Queries
+from paxos.documents.sessions import Sessions
+from paxos.documents.versions import Versions
+from paxos.errors import Conflict, NotFound
+from paxos.machine.base import Scope, StateMachine
+from paxos.storage.state import State
+
+_NONE: dict[str, Any] = {}
+_NAMED_COMMANDS = frozenset({"save", "delete", "acquire", "release", "append", "trim"})
+_SESSION_COMMANDS = frozenset({"open_session", "renew", "close_session"})
+
+
+class DocumentStore(StateMachine):
+    check = staticmethod(checks.check_command)
+    check_query = staticmethod(checks.check_query)
+
+    def open(self, state: State) -> None:
+        super().open(state)
+        self._history = history = History(state)
+        index = LabelIndex(state, history)
+        self._versions = versions = Versions(state, history, index)
+        self._locks = locks = Locks(state)
+        self._sessions = sessions = Sessions(state, versions, locks)
+        self._logs = logs = Logs(state, versions, history)
+        queries = Queries(versions, history, index)
+        # The revisions at which the last two batches ended. A snapshot hides where they did.
+        self._batch_ends = (0, versions.revision)
+        self._commands: dict[str, Callable[..., Any]] = {
+            "save": self._save,
+            "delete": self._delete,
+            "transact": self._transact,
+            "retain": history.retain,
+            "open_session": lambda *arguments: sessions.open(self.now, *arguments),
+            "renew": lambda *arguments: sessions.renew(self.now, *arguments),
+            "close_session": sessions.close,
+            "expire": lambda: sessions.expire(self.now),
+            "tidy": lambda: None,  # Every batch ends with some trimming.
+            "acquire": sessions.acquire,
+            "release": sessions.release,
+            "append": self._append,
+            "trim": logs.trim,
+        }
+        self._queries: dict[str, Callable[..., Any]] = {
+            "read": queries.read,
+            "read_many": queries.read_many,
+            "list": queries.listing,
+            "history": queries.history,
+            "watch": queries.watch,
+            "retention": lambda: {"revision": versions.revision, **history.describe()},
+            "turn": locks.turn,
+            "holder": locks.holder,
+            "records": logs.records,
+        }
+
+    def apply(self, command: Any) -> Any:
+        return self._commands[command[0]](*command[1:])
+
+    def query(self, query: Any) -> Any:
+        return self._queries[query[0]](*query[1:])
+
+    def touches(self, command: Any) -> Iterable[str] | None:
+        verb = command[0]
+        if verb in _NAMED_COMMANDS:
+            return (command[1],)
+        if verb == "transact":
+            return [change[1] for change in command[2]]
+        return () if verb in ("open_session", "renew", "tidy") else None
+
+    def scope(self, query: Any) -> Scope:
+        # An answer that names a revision, or is asked at one, speaks for the whole store: a
+        # write elsewhere may already have been acknowledged with a higher one.
+        verb = query[0]
+        if verb == "read":
+            return query[1] if len(query) == 2 else None
+        if verb in ("read_many", "list", "retention") or (verb == "watch" and query[2] is None):
+            return None
+        return _subject(query)
+
+    def reach(self, request: Any) -> Scope:
+        """Every key that a checked command or query can read or change, for access control.
+
+        None means a setting of the whole cluster.
+        """
+        verb = request[0]
+        if verb in _SESSION_COMMANDS:
+            return (request[2] if len(request) > 2 else "",)
+        if verb == "retain":
+            return None
+        keys: list[str | tuple[str]] = []
+        if verb == "transact":
+            keys += [*request[1], *(change[1] for change in request[2])]
+        elif verb == "read_many":
+            keys += request[1]
+        elif verb != "retention":
+            keys.append(_subject(request))
+        if type(request[-1]) is dict and "fence" in request[-1]:
+            keys.append(request[-1]["fence"][0])
+        return keys
+
+    def resume(self, query: Any) -> Any:
+        if query[0] != "watch":
+            return query
+        return ["watch", query[1], max(query[2], self._batch_ends[0]), *query[3:]]
+
+    def due(self, now: float) -> Any:
+        if self._sessions.any_due(now):
+            return ["expire"]
+        return ["tidy"] if self._history.overfull() else None
+
+    def end_batch(self) -> None:
+        revision = self._versions.revision
+        self._history.end_batch(revision)
+        self._batch_ends = (self._batch_ends[1], revision)
+
+    def flush(self) -> None:
+        self._versions.flush()
+        self._history.flush()
+
+    def restored(self, floor: int) -> None:
+        self._versions.revision = max(self._versions.revision, floor)
+        # Their locks may have passed to others since the backup was taken.
+        self._sessions.end_all()
+        self._history.restart_at(self._versions.next_revision())
+        self.end_batch()
+
+    def _save(self, key: str, value: bytes, options: dict[str, Any] = _NONE) -> int:
+        if options:
+            self._require(key, options)
+            if "session" in options:
+                self._sessions.require_room(options["session"], [key])
+        revision = self._versions.next_revision()
+        self._write(key, value, options)
+        return revision
+
+    def _delete(self, key: str, options: dict[str, Any] = _NONE) -> int:
+        self._require(key, options)
+        if not self._versions.revision_of(key.encode()):
+            raise NotFound(f"no document {key!r}", key=key)
+        revision = self._versions.next_revision()
+        self._write(key)
+        return revision
+
+    def _transact(
+        self, conditions: dict[str, int], changes: list[Any], options: dict[str, Any] = _NONE
+    ) -> int:
+        self._require_fence(options)
+        for key, revision in conditions.items():
+            self._require_revision(key, revision)
+        by_session: dict[int, list[str]] = {}
+        for change in changes:
+            if len(change) > 3 and "session" in change[3]:
+                by_session.setdefault(change[3]["session"], []).append(change[1])
+        for session, keys in by_session.items():
+            self._sessions.require_room(session, keys)
+        revision = self._versions.next_revision()
+        for verb, key, *arguments in changes:
+            if verb == "save" or self._versions.revision_of(key.encode()):
+                self._write(key, *arguments)
+        return revision
+
+    def _append(self, name: str, values: list[bytes], options: dict[str, Any] = _NONE) -> int:
+        self._require_fence(options)
+        return self._logs.append(name, values)
+
+    def _write(self, key: str, value: bytes | None = None, options: dict[str, Any] = _NONE) -> None:
+        session = options.get("session", 0)
+        former = self._versions.write(key.encode(), value, options.get("labels"), session)
+        if former != session:
+            self._sessions.move(key.encode(), former, session)
+
+    def _require(self, key: str, options: dict[str, Any]) -> None:
+        self._require_fence(options)
+        if "if_revision" in options:
+            self._require_revision(key, options["if_revision"])
+
+    def _require_fence(self, options: dict[str, Any]) -> None:
+        if "fence" in options:
+            self._locks.require(*options["fence"])
+
+    def _require_revision(self, key: str, expected: int) -> None:
+        actual = self._versions.revision_of(key.encode())
+        if actual != expected:
+            found = f"is at revision {actual}" if actual else "does not exist"
+            wanted = f"revision {expected}" if expected else "no such document"
+            raise Conflict(f"{key!r} {found}; expected {wanted}", key=key, revision=actual)
+
+
+def _subject(request: Any) -> str | tuple[str]:
+    """The one key, name or prefix that a request is about."""
+    name: str = request[1]
+    if request[0] == "watch":
+        return name if len(request) > 3 and request[3].get("exact") else (name,)
+    return (name,) if request[0] == "list" else name

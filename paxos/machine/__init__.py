@@ -1,0 +1,1 @@
+"""State machines, and the executor that applies the log to one."""

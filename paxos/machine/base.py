@@ -1,0 +1,80 @@
+"""The interface between the log and whatever it replicates.
+
+Every replica applies the same commands in the same order, so `apply` may depend on nothing but
+the command, the state and `self.now`: no clock, no randomness, no files, no other attributes.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+from paxos.errors import InvalidRequest
+from paxos.machine.mapping import StateMapping
+from paxos.storage.state import State
+
+# What a query depends on: a key, a (prefix,), a list of those, or None for everything.
+Scope = str | tuple[str] | list[str | tuple[str]] | None
+
+
+class NotYet(Exception):
+    """Raised by a query with nothing new to say, to be asked again when its scope changes.
+
+    If nothing changes for a few seconds, the client gets `fallback`.
+    """
+
+    def __init__(self, fallback: object = None) -> None:
+        self.fallback = fallback
+
+
+class StateMachine:
+    """Subclass this, and define `apply` and `query`. The rest is optional."""
+
+    state: StateMapping
+    now: float = 0.0  # Cluster seconds: the leader's stamp on the batch being applied.
+
+    def apply(self, command: Any) -> Any:
+        """Change `self.state` and return a result. If this raises, the changes are undone."""
+        raise InvalidRequest(f"{type(self).__name__} takes no commands")
+
+    def query(self, query: Any) -> Any:
+        """Answer from `self.state`, on one replica, without changing it."""
+        raise InvalidRequest(f"{type(self).__name__} takes no queries")
+
+    def check(self, command: Any) -> None:
+        """Raise InvalidRequest to keep a command out of the log.
+
+        This may run on another thread, so it must not look at the state.
+        """
+
+    def check_query(self, query: Any) -> None:
+        """Raise InvalidRequest for a malformed query, without looking at the state."""
+
+    def touches(self, command: Any) -> Iterable[str] | None:
+        """Every key that the command may change, judged from its text alone; None means any.
+
+        A query waits only for the writes in flight that touch its scope.
+        """
+        return None
+
+    def scope(self, query: Any) -> Scope:
+        return None
+
+    def resume(self, query: Any) -> Any:
+        """Update a waiting query, whose scope no batch before the latest has touched."""
+        return query
+
+    def due(self, now: float) -> Any:
+        """A command that the leader should propose because time has passed, or None."""
+        return None
+
+    def open(self, state: State) -> None:
+        """Called at start, and again whenever a snapshot has replaced the state."""
+        self.state = StateMapping(state.table("machine"))
+
+    def end_batch(self) -> None:
+        """Called after each batch, for housekeeping that is too costly to do per command."""
+
+    def flush(self) -> None:
+        """Called before a checkpoint: write to the tables whatever is only cached."""
+
+    def restored(self, floor: int) -> None:
+        """Called once after a restore. `floor` exceeds any count the old cluster has reached."""

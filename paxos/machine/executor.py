@@ -1,0 +1,194 @@
+"""Applies released slots to a state machine, each client's write once.
+
+A batch is `[stamp, [entry, ...]]`. An entry is a client's frame, still encoded, or the leader's
+own `["due", command]`. Applying one is total: a command that fails yields an error result.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from twisted.logger import Logger
+
+from paxos import limits
+from paxos.errors import UnknownClient
+from paxos.machine.base import StateMachine
+from paxos.machine.clients import ClientRecords
+from paxos.machine.encoding import ordinal, packer, unpack
+from paxos.machine.failures import failure
+from paxos.storage.state import State
+
+log = Logger()
+
+
+class Executor:
+    def __init__(self, state: State, machine: StateMachine | None) -> None:
+        """A witness has no machine: it only keeps count of the slots."""
+        self.state = state
+        self.machine = machine
+        self.applied = 0
+        self.stamp = 0.0
+        self.membership: bytes | None = None
+        # Clients of this node that are owed results, by id, or by nonce until they have one.
+        self.waiting: dict[bytes, Any] = {}
+        self.on_results: Callable[[bytes, list[Any]], object] = lambda client_id, results: None
+        self.watching = False
+        self.on_changed: Callable[[set[str] | None], object] = lambda keys: None
+        self._pack = packer()
+        self._meta = state.table("meta")
+        self._due_failed = False
+
+    def load(self, cluster_id: str, restored_at: int = 0) -> None:
+        """Take up the stored state: at start, and after a snapshot has replaced it."""
+        self.applied = self._recall(b"applied", 0)
+        self.stamp = self._recall(b"stamp", 0.0)
+        self.membership = self._recall(b"membership", None)
+        self._cluster_id = cluster_id
+        machine = self.machine
+        if machine is None:
+            return
+        self._clients = ClientRecords(self.state.table("clients"), self._recall(b"swept", b""))
+        machine.now = self.stamp
+        machine.open(self.state)
+        if restored_at and self._recall(b"cluster", None) != cluster_id:
+            # The old cluster may have applied writes that these records know nothing of.
+            self._clients.drop_all()
+            machine.state.writable = True
+            machine.restored(restored_at)
+            machine.state.commit()
+            machine.state.writable = False
+        if self.watching:
+            self.on_changed(None)
+
+    def flush(self) -> None:
+        """Bring the tables up to `applied`. They are then equal on all replicas at that slot."""
+        meta = {
+            b"applied": self.applied,
+            b"stamp": self.stamp,
+            b"membership": self.membership,
+            b"cluster": self._cluster_id,
+        }
+        if self.machine is not None:
+            self.machine.flush()
+            self._clients.flush()
+            meta[b"swept"] = self._clients.swept
+        for name, value in meta.items():
+            self._meta.put(name, self._pack(value))
+
+    def pack(self, stamp: float, entries: Sequence[bytes]) -> bytes:
+        return self._pack((stamp, entries))
+
+    def touched(self, batch: bytes) -> set[str] | None:
+        """The keys that a batch may change; None means any."""
+        if not batch or self.machine is None:
+            return set()
+        return _touched(self.machine, map(unpack, unpack(batch)[1]))
+
+    def due(self, now: float) -> bytes | None:
+        """An entry that the leader should propose now, if the machine has one."""
+        if self.machine is None:
+            return None
+        try:
+            command = self.machine.due(now)
+            if command is None:
+                return None
+            return self.machine.state.encode(("due", command))
+        except Exception as error:
+            failure(error)  # Raises if the node must stop.
+            if not self._due_failed:
+                log.error("The state machine's due() raised {kind}", kind=type(error).__name__)
+            self._due_failed = True
+            return None
+
+    def apply(self, slot: int, batch: bytes) -> None:
+        self.applied = slot
+        machine = self.machine
+        if not batch or machine is None:
+            return
+        stamp, encoded = unpack(batch)
+        machine.now = self.stamp = max(self.stamp, stamp)
+        entries = [unpack(entry) for entry in encoded]
+        # Judged first, because a machine is free to take its commands apart.
+        watching = self.watching
+        changed = _touched(machine, entries) if watching else None
+        answers = []
+        machine.state.writable = True
+        for index, entry in enumerate(entries):
+            if entry[0] == "write":
+                answers.append((entry[1], self._write(machine, *entry[1:])))
+            elif entry[0] == "register":
+                # The slot makes the id new even if this entry is a late copy of an old one.
+                client_id = entry[1] + ordinal(slot) + index.to_bytes(4)
+                self._clients.register(client_id, self.stamp)
+                answers.append((entry[1], [[0, 0, client_id]]))
+            else:
+                _run(machine, 0, entry[1])
+        machine.state.writable = False
+        machine.end_batch()
+        if watching:
+            self.on_changed(changed)
+        for client_id, results in answers:
+            if client_id in self.waiting:
+                self.on_results(client_id, results)
+
+    def _write(
+        self, machine: StateMachine, client_id: bytes, lowest: int, writes: list[Any]
+    ) -> list[Any]:
+        record = self._clients.get(client_id)
+        if record is None:
+            return [_unknown(number) for number, _ in writes]
+        record.seen_at = self.stamp
+        if lowest > record.lowest:
+            record.forget_below(lowest)
+        lowest, known = record.lowest, record.results
+        results = []
+        for number, command in writes:
+            if number in known:
+                row = known[number]
+            elif number < lowest:
+                row = _unknown(number)
+            else:
+                row = known[number] = _run(machine, number, command)
+            results.append(row)
+        if len(known) > limits.MAX_KEPT_RESULTS:
+            self._clients.drop(client_id)
+        return results
+
+    def _recall(self, name: bytes, default: object) -> Any:
+        stored = self._meta.get(name)
+        return default if stored is None else unpack(stored)
+
+
+def _run(machine: StateMachine, number: int, command: Any) -> list[Any]:
+    state = machine.state
+    try:
+        result = machine.apply(command)
+        if type(result) is not int:
+            result = unpack(state.encode(result))  # A copy, and proof that it can be sent.
+        if state.staged:
+            state.commit()
+    except (Exception, SystemExit) as error:
+        state.staged.clear()
+        return [number, *failure(error)]
+    return [number, 0, result]
+
+
+def _unknown(number: int) -> list[Any]:
+    return [number, UnknownClient.code, "the cluster keeps no record of this write"]
+
+
+def _touched(machine: StateMachine, entries: Iterable[Any]) -> set[str] | None:
+    touched: set[str] = set()
+    touches = machine.touches
+    for entry in entries:
+        if entry[0] == "register":
+            continue
+        try:
+            for _, command in entry[3] if entry[0] == "write" else [entry]:
+                keys = touches(command)
+                if keys is None:
+                    return None
+                touched.update((keys,) if type(keys) is str else keys)
+        except Exception as error:
+            failure(error)  # Raises if the node must stop.
+            return None
+    return touched

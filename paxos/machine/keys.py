@@ -1,0 +1,22 @@
+"""Keys are text, and sort as their UTF-8 does."""
+
+from paxos.errors import InvalidRequest
+from paxos.limits import MAX_KEY_BYTES
+
+
+def check_key(key: object, what: str = "a key", least: int = 1) -> None:
+    if type(key) is not str:
+        raise InvalidRequest(f"{what} must be text, not {type(key).__name__}")
+    size = len(key.encode())
+    if not least <= size <= MAX_KEY_BYTES:
+        raise InvalidRequest(f"{what} must be {least} to {MAX_KEY_BYTES} UTF-8 bytes, not {size}")
+
+
+def end_of(prefix: bytes) -> bytes:
+    """A bound above every key that starts with `prefix`: no UTF-8 text holds this byte."""
+    return prefix + b"\xff"
+
+
+def numbered(name: str, number: int) -> bytes:
+    """A key that sorts by number among those of its name, with no other name's in between."""
+    return end_of(name.encode()) + number.to_bytes(8)
