@@ -65,10 +65,19 @@ class Reads:
         return invalidated if invalidated > self._replica.acceptor.released else 0
 
     def when_applied(self, slot: int, callback: Callable[[], object]) -> None:
+        voters = self._replica.membership.voters
+
+        def resume() -> None:
+            if self._replica.membership.voters is voters:
+                callback()
+            else:
+                # The new voters may have gone on without naming us: the lease was not theirs.
+                self.confirm(callback, lease_will_do=False)
+
         if slot <= self._replica.executor.applied:
             callback()
         else:
-            heappush(self._blocked, (slot, next(self._order), callback))
+            heappush(self._blocked, (slot, next(self._order), resume))
 
     def pending_changed(self) -> None:
         self._pending = None
