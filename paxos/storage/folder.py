@@ -1,5 +1,6 @@
 """A node's data folder: locked, private, and marked with whose it is."""
 
+import faulthandler
 import fcntl
 import itertools
 import os
@@ -8,6 +9,7 @@ from typing import Protocol, Self
 
 import attrs
 import msgpack
+from twisted.logger import Logger
 
 from paxos.storage.backend import Backend
 from paxos.storage.checksum import seal, unseal
@@ -17,6 +19,9 @@ from paxos.storage.segments import BEGUN, LOG_FILE
 
 FORMAT = 1
 IDENTITY_FILE = "identity"
+CRASH_FILE = "crash"
+
+log = Logger()
 
 
 class FolderError(Exception):
@@ -129,8 +134,21 @@ class Folder:
     @property
     def backend(self) -> LmdbBackend:
         if self._backend is None:
-            self._backend = LmdbBackend(self.path, self._read_only)
+            note = self.path / CRASH_FILE
+            trace = note.read_text(errors="replace") if note.exists() else ""
+            self._backend = LmdbBackend(self.path, self._read_only, suspect=bool(trace))
+            if trace and not self._read_only:
+                log.warn("The last run crashed, but the state is sound: {trace}", trace=trace)
+                os.truncate(note, 0)
         return self._backend
+
+    def record_crashes(self) -> None:
+        """Have a fatal signal leave a note, so that the next start checks the state's pages.
+
+        This takes over the process's faulthandler, so it is for a daemon to call.
+        """
+        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+        faulthandler.enable(open(os.open(self.path / CRASH_FILE, flags, 0o600), "wb"))  # noqa: SIM115
 
     def save(self, identity: Identity) -> None:
         save_identity(self.disk, identity)
@@ -146,8 +164,8 @@ class Folder:
         # A crash part-way leaves BEGUN without an identity, which is damage again.
         if BEGUN not in names:
             self.disk.create(BEGUN)
-        log = filter(LOG_FILE.fullmatch, names)
-        for name in (IDENTITY_FILE, STATE_FILE, *log, BEGUN):
+        segments = filter(LOG_FILE.fullmatch, names)
+        for name in (IDENTITY_FILE, STATE_FILE, *segments, CRASH_FILE, BEGUN):
             if (self.path / name).exists():
                 sync_folder(self.path)
                 self.disk.rename(name, f"{aside.name}/{name}")

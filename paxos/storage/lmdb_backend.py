@@ -1,9 +1,11 @@
 """The real backend: one LMDB file. All writing must come from one thread."""
 
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import lmdb
+from lmdb.verify import VerifyError, verify
 
 from paxos.storage.backend import Change, Row, Stored
 from paxos.storage.disk import Damage, sync_folder
@@ -30,6 +32,7 @@ class _File:
     """An environment, closed once the backend and all its views have let go."""
 
     def __init__(self, path: Path, read_only: bool = False) -> None:
+        self.path = path
         lock = path.with_name(path.name + "-lock")
         if not read_only:
             lock.write_bytes(bytes(16384))  # LMDB maps it: a hole on a full disk means SIGBUS.
@@ -48,9 +51,11 @@ class _File:
             lock.unlink()  # No other process shares it, and the file may be renamed while open.
         self.users: list[object] = [self]
         self._transaction: lmdb.Transaction[bytes] | None = None
-        if path.stat().st_size < 2 * self.env.stat()["psize"]:
-            self.env.close()
-            raise Damage(f"{STATE_FILE} is cut short")
+
+    def missing_bytes(self) -> int:
+        """LMDB leaves its last pages unwritten if they are free, but so does a cut."""
+        size = (self.env.info()["last_pgno"] + 1) * self.env.stat()["psize"]
+        return max(0, size - self.path.stat().st_size)
 
     def write(self, changes: Iterable[Change]) -> None:
         if self._transaction is None:
@@ -72,6 +77,8 @@ class _File:
                 transaction.commit()
             except _BROKEN as error:
                 raise _damage(error) from error
+            if missing := self.missing_bytes():  # So that the next start need not wonder.
+                os.truncate(self.path, self.path.stat().st_size + missing)
 
     def let_go(self, user: object) -> None:
         self.users.remove(user)
@@ -118,7 +125,8 @@ class _View:
 
 
 class LmdbBackend:
-    def __init__(self, folder: Path, read_only: bool = False) -> None:
+    def __init__(self, folder: Path, read_only: bool = False, suspect: bool = False) -> None:
+        """If `suspect`, every page is checked first, which takes time in proportion."""
         self._folder = folder
         self._staged: _File | None = None
         if not read_only:
@@ -129,6 +137,15 @@ class LmdbBackend:
                 new.let_go(new)
                 self._rename()
         self._file = _File(folder / STATE_FILE, read_only)
+        if suspect or self._file.missing_bytes():
+            # LMDB trusts its pages: a bad one can end the process with a signal.
+            try:
+                problems = verify(str(self._file.path), subdir=False)  # type: ignore[no-untyped-call]
+            except VerifyError as error:
+                problems = [str(error)]
+            if problems:
+                self.close()
+                raise Damage(f"{STATE_FILE} has broken or missing pages")
 
     def view(self) -> _View:
         return _View(self._file)
@@ -149,6 +166,7 @@ class LmdbBackend:
             raise RuntimeError("no store is staged")
         self._rename()
         old, self._file, self._staged = self._file, self._staged, None
+        self._file.path = old.path
         old.let_go(old)
 
     def unstage(self) -> None:

@@ -9,7 +9,7 @@ from paxos.consensus.ballot import Ballot
 from paxos.host import Clock, Worker
 from paxos.storage.disk import Disk
 from paxos.storage.ledger import Ledger, recover, slots_in
-from paxos.storage.segments import SEGMENT_BYTES, Kind, Position, Record, Segments
+from paxos.storage.segments import Kind, Position, Record, Segments
 
 QUICK_SYNC_S = 0.001  # A sync this short is worth waiting for; a longer one runs alongside.
 TAIL_SEGMENTS = 2  # Kept behind a trim, so that a peer a little behind needs no snapshot.
@@ -35,13 +35,11 @@ class AcceptorLog:
         clock: Clock,
         salt: bytes,
         checkpointed: int,
-        segment_bytes: int = SEGMENT_BYTES,
     ) -> None:
         self.on_sync: Callable[[float], object] = lambda duration_s: None
         self._worker = worker
         self._clock = clock
-        self._segment_bytes = segment_bytes
-        self._segments = Segments(disk, salt, segment_bytes)
+        self._segments = Segments(disk, salt)
         self._ledger: Ledger
         self._ledger, self.votes = recover(self._segments, checkpointed)
         end = self._segments.resume(self._ledger.opening(0))
@@ -156,7 +154,7 @@ class AcceptorLog:
         return self._last_read[at]
 
     def _group_after(self, end: Position) -> _Group:
-        if end.offset < self._segment_bytes:
+        if end.offset < self._segments.full_bytes:
             return _Group(end)
         start, record = Position(end.segment + 1, 0), self._ledger.opening(end.offset)
         self._ledger.enter(record, start)

@@ -56,10 +56,11 @@ def _padded(body_bytes: int) -> int:
 class Segments:
     """`encode` and `read` suit the event loop; the rest blocks on the disk."""
 
-    def __init__(self, disk: Disk, salt: bytes, segment_bytes: int = SEGMENT_BYTES) -> None:
+    def __init__(self, disk: Disk, salt: bytes) -> None:
         self._disk = disk
         self._salt = salt
-        self._growth_bytes = segment_bytes // 16
+        self.full_bytes = SEGMENT_BYTES  # A segment's last group may run past this.
+        self._growth_bytes = SEGMENT_BYTES // 16
         self._file_bytes = 0
         self.end: Position | None = None  # Of the last whole group that `scan` found.
 

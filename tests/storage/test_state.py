@@ -1,0 +1,284 @@
+import mmap
+import os
+import resource
+import signal
+from random import Random
+
+import lmdb
+import pytest
+
+from paxos.storage import snapshot as snapshot_module
+from paxos.storage import state as state_module
+from paxos.storage.disk import Damage
+from paxos.storage.folder import Folder
+from paxos.storage.state import BadSnapshot, State
+from support.storage import InlineWorker, ManualWorker
+
+
+def nothing():
+    pass
+
+
+@pytest.fixture
+def reopen(tmp_path, monkeypatch):
+    """Gives a state in the named folder, after closing any earlier one there."""
+    monkeypatch.setattr(snapshot_module, "CHUNK_ROWS", 10)
+    monkeypatch.setattr(state_module, "_SLICE_ROWS", 5)
+    monkeypatch.setattr(state_module, "_INSTALL_COMMIT_BYTES", 300)
+    folders = {}
+
+    def reopen(name="a", worker=None):
+        if name in folders:
+            folders[name].close()
+        folders[name] = Folder.open(tmp_path / name)
+        return State(folders[name].backend, worker or InlineWorker())
+
+    reopen.close = lambda name="a": folders[name].close()
+    yield reopen
+    for folder in folders.values():
+        folder.close()
+
+
+def rows_of(tag, count=35):
+    return [(b"key-%03d" % n, b"%b-%03d" % (tag, n)) for n in range(count)]
+
+
+def fill(state, tag, slot, count=35):
+    for key, value in rows_of(tag, count):
+        state.table("t").put(key, value)
+    state.checkpoint(slot, nothing)
+    return state
+
+
+def chunks_of(state, tables=None):
+    snapshot = state.snapshot(tables)
+    chunks = list(iter(snapshot.next_chunk, None))
+    snapshot.close()
+    return chunks
+
+
+def install(state, chunks):
+    taking = state.install()
+    for chunk in chunks:
+        taking.add(chunk, nothing)
+    taking.finish(nothing)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_tables_act_as_sorted_maps_through_checkpoints_and_restarts(reopen, seed):
+    random, worker = Random(seed), ManualWorker()
+    keys = [b"", b"\0", b"\xff" * 510, b"\xff" * 509, *(b"%d" % n for n in range(150))]
+    state, model, saved = reopen(worker=worker), {}, {0: {}}
+    for slot in range(1, 2500):
+        name, key, action = random.choice("xy"), random.choice(keys), random.random()
+        table = state.table(name)
+        if action < 0.5:
+            model[name, key] = random.randbytes(random.choice([0, 5, 3000]))
+            table.put(key, model[name, key])
+        elif action < 0.7:
+            model.pop((name, key), None)
+            table.delete(key)
+        elif action < 0.75:
+            stop = random.choice([None, *keys])
+            assert list(table.scan(key, stop)) == sorted(
+                (k, value)
+                for (n, k), value in model.items()
+                if n == name and k >= key and (stop is None or k < stop)
+            )
+        elif action < 0.77 and not state.checkpointing:
+            saved[slot] = dict(model)
+            state.checkpoint(slot, nothing)
+        elif action > 0.998:
+            checkpointed, worker = state.checkpointed, ManualWorker()
+            state = reopen(worker=worker)
+            assert state.checkpointed == checkpointed
+            model = dict(saved[checkpointed])
+        elif worker.jobs:
+            worker.step()
+        assert state.table(name).get(key) == model.get((name, key))
+    assert state.checkpointed > 0
+
+
+def test_a_key_over_the_limit_is_refused_and_absent(reopen):
+    table = fill(reopen(), b"v", 1).table("t")
+    with pytest.raises(ValueError, match="511 bytes"):
+        table.put(b"k" * 511, b"")
+    assert (table.get(b"k" * 600), list(table.scan(b"k" * 600))) == (None, [])
+
+
+def test_a_scan_that_writes_sees_the_same_whatever_is_checkpointed(reopen):
+    def run(state, checkpoint):
+        table, seen = state.table("t"), []
+        for key, value in rows_of(b"v"):
+            table.put(key, value)
+        for key, _ in table.scan():
+            seen.append(key)
+            table.delete(key)
+            table.delete(b"key-%03d" % (len(seen) * 3))
+            if checkpoint:
+                state.checkpoint(len(seen), nothing)
+        assert list(table.scan()) == []
+        return seen
+
+    assert run(reopen("a"), True) == run(reopen("b"), False)
+
+
+def test_a_flipped_bit_in_a_row_is_never_served_nor_taken_for_absence(reopen, tmp_path):
+    fill(reopen(), b"value", 1)
+    reopen.close()
+    path = tmp_path / "a" / "state.mdb"
+    whole = path.read_bytes()
+    start = whole.index(b"\1key-017value-017")
+    for bit in range(8 * (len(b"\1key-017value-017") + 8)):
+        data = bytearray(whole)
+        data[start + bit // 8] ^= 1 << bit % 8
+        path.write_bytes(data)
+        with pytest.raises(Damage):
+            reopen().table("t").get(b"key-017")
+        with pytest.raises(Damage):
+            list(reopen().table("t").scan(b"key-017", b"key-018"))
+        with pytest.raises(Damage):
+            chunks_of(reopen())
+        reopen.close()
+
+
+@pytest.mark.parametrize("kept", [100, 4096, 8192, 20_000, -4096])
+def test_a_state_file_cut_short_is_damage(reopen, tmp_path, kept):
+    fill(reopen(), b"v" * 1000, 1)
+    reopen.close()
+    path = tmp_path / "a" / "state.mdb"
+    path.write_bytes(path.read_bytes()[:kept])
+    with pytest.raises(Damage):
+        list(reopen().table("t").scan())
+
+
+def test_equal_states_give_equal_chunks_however_they_were_built(reopen):
+    one, other = reopen("a"), reopen("b")
+    other.table("unused")
+    other.table("u").put(b"k", b"v")
+    fill(one, b"old", 1)
+    one.table("u").put(b"k", b"v")
+    assert chunks_of(fill(one, b"v", 9)) == chunks_of(fill(other, b"v", 9))
+    install(other, chunks_of(one, ["u"]))
+    assert (other.table("u").get(b"k"), list(other.table("t").scan())) == (b"v", [])
+
+
+def test_a_snapshot_outlives_checkpoints_and_installs(reopen):
+    state = fill(reopen(), b"old", 1)
+    expected, snapshot = chunks_of(state), state.snapshot()
+    fill(state, b"new", 2)
+    install(state, chunks_of(fill(reopen("b"), b"other", 3)))
+    assert list(iter(snapshot.next_chunk, None)) == expected
+    snapshot.close()
+
+
+def test_an_install_replaces_everything_at_once_even_during_a_checkpoint(reopen):
+    chunks, worker = chunks_of(fill(reopen("b"), b"new", 50)), ManualWorker()
+    state = fill(reopen(worker=worker), b"old", 1, count=40)
+    table = state.table("t")
+    install(state, chunks)
+    while state.checkpointed != 50:
+        assert state.checkpointing
+        assert list(table.scan()) == rows_of(b"old", 40)
+        state.table("late").put(b"k", b"v")
+        worker.step()
+    assert (list(table.scan()), state.table("late").get(b"k")) == (rows_of(b"new"), None)
+    table.put(b"z", b"after")
+    state.checkpoint(51, nothing)
+    worker.drain()
+    assert list(reopen().table("t").scan()) == [*rows_of(b"new"), (b"z", b"after")]
+
+
+def test_bad_chunks_are_refused_and_change_nothing(reopen, tmp_path):
+    source = fill(reopen("b"), b"new", 50)
+    chunks, later = chunks_of(source), chunks_of(fill(source, b"newer", 51))
+    state = fill(reopen(), b"old", 1)
+    garbled = chunks[0][:20] + b"?" + chunks[0][21:]
+    for bad in ([], [b""], [garbled], chunks[1:], chunks[:-1], chunks * 2, chunks[:1] + later[1:]):
+        with pytest.raises(BadSnapshot):
+            install(state, bad)
+        assert list(state.table("t").scan()) == rows_of(b"old")
+    state.install().abandon()
+    assert os.listdir(tmp_path / "a") == ["state.mdb"]
+    install(state, chunks)
+    assert state.checkpointed == 50
+
+
+def in_child(work):
+    if (pid := os.fork()) == 0:
+        try:
+            os._exit(work())
+        finally:
+            os._exit(99)
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+def test_an_install_killed_at_any_step_leaves_the_old_state_or_the_new(reopen, tmp_path):
+    chunks, outcomes = chunks_of(fill(reopen("b"), b"new", 50)), set()
+    fill(reopen(), b"old", 1)
+    for steps in range(len(chunks) + 2):
+        reopen.close()
+
+        def work(steps=steps):
+            worker = ManualWorker()
+            install(reopen(worker=worker), chunks)
+            for _ in range(steps):
+                worker.step()
+            os.kill(os.getpid(), signal.SIGKILL)
+
+        assert in_child(work) == -signal.SIGKILL
+        state = reopen()
+        outcomes.add(state.checkpointed)
+        assert list(state.table("t").scan()) == rows_of({1: b"old", 50: b"new"}[state.checkpointed])
+        assert os.listdir(tmp_path / "a") == ["state.mdb"]
+    assert outcomes == {1, 50}
+
+
+@pytest.mark.parametrize("during", ["checkpoint", "install"])
+def test_with_no_room_there_is_an_error_and_the_old_state(reopen, during):
+    chunks = chunks_of(fill(reopen("b"), b"x" * 9000, 50))
+    fill(reopen(), b"old", 1)
+    reopen.close()
+
+    def grow(state):
+        install(state, chunks) if during == "install" else fill(state, b"x" * 9000, 50)
+
+    def work():
+        state = reopen()
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+        with pytest.raises((lmdb.Error, OSError)):
+            grow(state)
+        return state.checkpointed
+
+    assert in_child(work) == 1
+    state = reopen()
+    assert list(state.table("t").scan()) == rows_of(b"old")
+    grow(state)
+    assert state.checkpointed == 50
+
+
+def test_a_page_that_crashes_lmdb_is_damage_at_the_next_start(reopen, tmp_path):
+    fill(reopen(), b"value", 1)
+    reopen.close()
+    path = tmp_path / "a" / "state.mdb"
+    data = bytearray(path.read_bytes())
+    page = data.index(b"\1key-017") // mmap.PAGESIZE * mmap.PAGESIZE
+    data[page + 17] ^= 0x80  # The page's first row now lies past the end of the file.
+    path.write_bytes(data)
+
+    def work():
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        folder = Folder.open(path.parent)
+        folder.record_crashes()
+        State(folder.backend, InlineWorker()).table("t").get(b"key-017")
+
+    assert in_child(work) == -signal.SIGBUS
+    with pytest.raises(Damage, match="pages"):
+        reopen()
+
+
+def test_a_crash_with_another_cause_costs_one_check(reopen, tmp_path):
+    fill(reopen(), b"value", 1)
+    (tmp_path / "a" / "crash").write_text("Fatal Python error")
+    assert list(reopen().table("t").scan()) == rows_of(b"value")
+    assert (tmp_path / "a" / "crash").read_text() == ""
