@@ -7,6 +7,7 @@ pyOpenSSL is imported late, since a blocking client has no use for it.
 import os
 import ssl
 from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote, unquote
@@ -86,10 +87,12 @@ class Credentials:
         """For Twisted's `wrapClientTLS` and `TLSMemoryBIOFactory`."""
         from twisted.internet.ssl import optionsForClientTLS
 
-        return self._fresh(
-            f"to {host}",
-            lambda: optionsForClientTLS(host, extraCertificateOptions=self._load_options()),
-        )
+        def load() -> Any:
+            options = self._load_options()
+            authority = options.pop("trustRoot")
+            return optionsForClientTLS(host, authority, extraCertificateOptions=options)
+
+        return self._fresh(f"to {host}", load)
 
     def server_options(self) -> Any:
         from twisted.internet.ssl import CertificateOptions
@@ -100,6 +103,15 @@ class Credentials:
             return options
 
         return self._fresh("server", load)
+
+    def check_node(self) -> None:
+        """Raise TLSError unless these are fit for a node, so that it need not fail at each dial."""
+        certificate = self.server_options().certificate.to_cryptography()
+        role = certificate_permit(certificate).role
+        if role != "node":
+            raise TLSError(f"the certificate in {self.folder} has the role {role}, not node")
+        if certificate.not_valid_after_utc < datetime.now(UTC):
+            raise TLSError(f"the certificate in {self.folder} has expired: renew it")
 
     def _fresh(self, use: str, load: Callable[[], T]) -> T:
         """Load again if a file has changed. A half-finished renewal leaves the old in force."""

@@ -1,0 +1,1 @@
+"""The Twisted side: protocols for each role, the replica that joins them, and the daemon."""

@@ -1,0 +1,119 @@
+"""How a node was started."""
+
+import re
+from collections.abc import Mapping
+
+import attrs
+
+from paxos.consensus.membership import MEMBER_TYPES, MemberType
+from paxos.limits import MAX_NAME_CHARS
+from paxos.wire.address import parse_address
+
+MIN_TIME_SCALE, MAX_TIME_SCALE = 0.1, 100
+
+
+class StartError(Exception):
+    """The node cannot run as it was started. The message is one line, with the cure."""
+
+
+@attrs.frozen
+class Config:
+    name: str
+    address: str  # what its peers dial
+    cluster: Mapping[str, str] = attrs.field(factory=dict)  # the founders' addresses, by name
+    join: tuple[str, ...] = ()
+    type: MemberType = "full"
+    time_scale: float = 1.0
+    listen: str | None = None  # if not `address`
+    http: str | None = None
+    tls_dir: str | None = None
+
+    @property
+    def seeds(self) -> list[str]:
+        """Where to ask after the cluster."""
+        return [*self.join, *(at for name, at in self.cluster.items() if name != self.name)]
+
+
+def configure(
+    *,
+    name: str,
+    cluster: str | None = None,
+    join: str | None = None,
+    listen: str | None = None,
+    type: str = "full",
+    time_scale: float | str = 1.0,
+    http: str | None = None,
+    tls_dir: str | None = None,
+) -> Config:
+    """Check options that are spelled as on the command line. Raises StartError."""
+    _check_name(name)
+    if cluster is not None and join is not None:
+        raise StartError("give --cluster or --join, not both")
+    listen = None if listen is None else _address("--listen", listen)
+    if cluster is not None:
+        founders = _founders(cluster)
+        if name not in founders:
+            raise StartError(f"--name {name} is not in --cluster, which has {', '.join(founders)}")
+        address = founders[name]
+    elif join is None:
+        raise StartError("give --cluster NAME=HOST:PORT,... or --join HOST:PORT,...")
+    elif listen is None:
+        raise StartError("--join needs --listen HOST:PORT, the address of this node")
+    else:
+        founders, address = {}, listen
+    for dialled in (address, *founders.values()):
+        if parse_address(dialled).host in ("0.0.0.0", "::"):
+            raise StartError(f"peers cannot dial {dialled}: give an address of that machine")
+    if type not in MEMBER_TYPES:
+        raise StartError(f"--type is one of {', '.join(MEMBER_TYPES)}, not {type!r}")
+    return Config(
+        name=name,
+        address=address,
+        cluster=founders,
+        join=() if join is None else tuple(_address("--join", each) for each in join.split(",")),
+        type=type,  # type: ignore[arg-type]
+        time_scale=_time_scale(time_scale),
+        listen=listen,
+        http=None if http is None else _address("--http", http),
+        tls_dir=tls_dir,
+    )
+
+
+def _check_name(name: str) -> None:
+    if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII) or len(name) > MAX_NAME_CHARS:
+        raise StartError(
+            f"{name!r} is not a node name: use up to {MAX_NAME_CHARS} letters, digits, "
+            "dots, hyphens and underscores"
+        )
+
+
+def _address(option: str, text: str) -> str:
+    try:
+        return str(parse_address(text))
+    except ValueError as error:
+        raise StartError(f"{option}: {error}") from None
+
+
+def _founders(cluster: str) -> dict[str, str]:
+    founders: dict[str, str] = {}
+    for entry in cluster.split(","):
+        name, equals, text = entry.strip().partition("=")
+        if not equals:
+            raise StartError(f"--cluster: write each node as NAME=HOST:PORT, not {entry!r}")
+        _check_name(name)
+        address = _address("--cluster", text)
+        if name in founders or address in founders.values():
+            raise StartError(f"--cluster has {name if name in founders else address} twice")
+        founders[name] = address
+    return founders
+
+
+def _time_scale(given: float | str) -> float:
+    try:
+        if MIN_TIME_SCALE <= float(given) <= MAX_TIME_SCALE:
+            return float(given)
+    except ValueError:
+        pass
+    raise StartError(
+        f"--time-scale is a number from {MIN_TIME_SCALE} to {MAX_TIME_SCALE}, not {given!r}"
+    )

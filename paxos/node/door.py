@@ -1,0 +1,130 @@
+"""One port serves peers and clients. The first frame says which has come."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from twisted.internet.protocol import connectionDone
+from twisted.logger import Logger
+from twisted.python.failure import Failure
+
+from paxos.errors import Forbidden, InvalidRequest, PaxosError, Unavailable
+from paxos.host import Clock
+from paxos.limits import HANDSHAKE_S, MAX_HANDSHAKES
+from paxos.node.framing import FramedProtocol
+from paxos.node.links import GuardedProtocol
+from paxos.tls import TLSError, permit_of
+from paxos.wire.frames import pack, unpack
+from paxos.wire.greeting import BadGreeting, Greeting
+
+if TYPE_CHECKING:
+    from paxos.node.node import Node
+
+log = Logger()
+
+COMPLAINT_S = 10.0
+
+
+class Door:
+    def __init__(self, node: "Node", clock: Clock, fail: Callable[[Exception], object]) -> None:
+        self.node = node
+        self.clock = clock
+        self.fail = fail
+        self.visitors: dict[Visitor, None] = {}
+        self.unknown: dict[Visitor, float] = {}  # yet to send a frame, oldest first, by deadline
+        self._sweeping = False
+        self._quiet_until = 0.0
+
+    def accept(self) -> "Visitor":
+        return Visitor(self)
+
+    def enter(self, visitor: "Visitor") -> None:
+        self.visitors[visitor] = None
+        self.unknown[visitor] = self.clock.now() + HANDSHAKE_S
+        if len(self.unknown) > MAX_HANDSHAKES:
+            # The oldest goes, so that idle connections cannot lock a peer out.
+            self._drop(next(iter(self.unknown)))
+        if not self._sweeping:
+            self._sweep()
+
+    def close(self) -> None:
+        for visitor in list(self.visitors):
+            visitor.abort()
+
+    def complain(self, reason: str) -> None:
+        if self.clock.now() >= self._quiet_until:
+            self._quiet_until = self.clock.now() + COMPLAINT_S
+            log.warn("Refused a connection: {reason}", reason=reason)
+
+    def _sweep(self) -> None:
+        self._sweeping = False
+        for visitor, deadline in list(self.unknown.items()):
+            if deadline > self.clock.now():
+                self._sweeping = True
+                self.clock.call_later(HANDSHAKE_S / 10, self._sweep)
+                break
+            self._drop(visitor)
+
+    def _drop(self, visitor: "Visitor") -> None:
+        del self.unknown[visitor]
+        visitor.abort()
+
+
+class Visitor(GuardedProtocol):
+    def __init__(self, door: Door) -> None:
+        super().__init__(door.fail)
+        self._door = door
+
+    def connectionMade(self) -> None:
+        self._door.enter(self)
+
+    def connectionLost(self, reason: Failure = connectionDone) -> None:
+        self._door.visitors.pop(self, None)
+        self._door.unknown.pop(self, None)
+        try:
+            super().connectionLost(reason)
+        except Exception as error:
+            self._fail(error)
+
+    def hand_to(self, successor: FramedProtocol, payload: bytes | None = None) -> None:
+        self._door.unknown.pop(self, None)
+        super().hand_to(successor, payload)
+
+    def frame_received(self, payload: bytes) -> None:
+        node = self._door.node
+        try:
+            permit = permit_of(self.transport)
+        except TLSError as error:
+            self._refuse(Forbidden(str(error)))
+            return
+        match unpack(payload):
+            case ["peer", *_] if permit.role != "node":
+                self._refuse(Forbidden("only a node's certificate can speak as a peer"))
+            case ["peer", *_]:
+                self._greet(payload)
+            case ["hello", *_] if node.server is not None:
+                self.hand_to(node.server.protocol(), payload)
+            case ["hello", *_]:
+                self._hang_up(Unavailable(f"node {node.config.name} is waiting for its peers"))
+            case _:
+                self.bad_frame('the first frame must be ["hello", version]')
+
+    def bad_frame(self, reason: str) -> None:
+        self._hang_up(InvalidRequest(reason))
+
+    def _greet(self, payload: bytes) -> None:
+        try:
+            greeting = Greeting.decode(payload)
+        except BadGreeting as error:
+            self._door.complain(str(error))
+            self.send_frame(self._door.node.standing(str(error)).encode())
+            self.close()
+        else:
+            self._door.node.greeted(self, greeting)
+
+    def _refuse(self, error: PaxosError) -> None:
+        self._door.complain(str(error))
+        self._hang_up(error)
+
+    def _hang_up(self, error: PaxosError) -> None:
+        self.send_frame(pack(["error", error.code, error.detail]))
+        self.close()

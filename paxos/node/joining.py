@@ -1,0 +1,50 @@
+"""A newcomer asks to be admitted, until it finds itself in its own replica's membership."""
+
+from collections.abc import Callable
+
+from paxos.host import Clock
+from paxos.node.network import Network
+from paxos.node.peers import Peers
+from paxos.node.replica import Replica
+from paxos.node.survey import Survey
+from paxos.wire.greeting import Greeting, Standing
+
+
+class Joining:
+    def __init__(
+        self,
+        greeting: Greeting,
+        replica: Replica,
+        peers: Peers,
+        clock: Clock,
+        network: Network,
+        fail: Callable[[Exception], object],
+    ) -> None:
+        self._greeting = greeting
+        self._replica = replica
+        self._peers = peers
+        self._survey = Survey(greeting, self._heard, clock, network, fail)
+
+    def start(self, seeds: list[str]) -> None:
+        if not self._decided():
+            self._survey.add(seeds)
+
+    def stop(self) -> None:
+        self._survey.stop()
+
+    def _decided(self) -> bool:
+        membership, me = self._replica.membership, self._greeting.member.id
+        return membership.get(me) is not None or me in membership.retired
+
+    def _heard(self, standing: Standing) -> None:
+        if self._decided():
+            self.stop()
+            self._peers.guide(())
+        elif standing.membership and standing.cluster_id == self._greeting.cluster_id:
+            if standing.refusal:
+                self._survey.report(f"node {standing.member.name} to admit us", standing.refusal)
+            # The seeds may go away, and the founders may be long gone.
+            me = self._greeting.member
+            others = [each for each in standing.membership.members if each.name != me.name]
+            self._peers.guide(others)
+            self._survey.add(map(self._peers.address, others))

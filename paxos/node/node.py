@@ -1,0 +1,229 @@
+"""One node, from its data folder up: it finds its cluster, then runs a replica and serves clients.
+
+Everything that touches the machine is handed in, so the simulator runs this class unchanged.
+"""
+
+from collections.abc import Callable, Sequence
+from random import Random
+
+from attrs import evolve
+
+from paxos.consensus.membership import Member, Membership
+from paxos.consensus.timing import Timing
+from paxos.host import Clock, Worker
+from paxos.machine.base import StateMachine
+from paxos.machine.executor import Executor
+from paxos.node.clients import ClientServer
+from paxos.node.config import Config, StartError
+from paxos.node.door import Door
+from paxos.node.formation import Formation, same_machine
+from paxos.node.framing import FramedProtocol
+from paxos.node.joining import Joining
+from paxos.node.network import Network
+from paxos.node.peers import Peers
+from paxos.node.replica import Replica
+from paxos.storage.folder import DataFolder, Identity
+from paxos.storage.log import AcceptorLog
+from paxos.storage.state import State
+from paxos.wire.greeting import ASK, JOIN, Greeting, Standing
+
+
+class Node:
+    identity: Identity
+    me: Member
+
+    def __init__(
+        self,
+        config: Config,
+        folder: DataFolder,
+        machine: StateMachine,
+        clock: Clock,
+        network: Network,
+        workers: Callable[[str], Worker],
+        random: Random,
+        fail: Callable[[Exception], object],
+    ) -> None:
+        self.config = config
+        self.folder = folder
+        self.machine = machine
+        self.clock = clock
+        self.fail = fail
+        self.on_ready: list[Callable[[], object]] = []
+        # None until the node belongs to a cluster.
+        self.state: State | None = None
+        self.log: AcceptorLog | None = None
+        self.executor: Executor | None = None
+        self.replica: Replica | None = None
+        self.server: ClientServer | None = None
+        self.peers: Peers | None = None
+        self._network = network
+        self._workers = workers
+        self._random = random
+        self._door = Door(self, clock, fail)
+        self._formation: Formation | None = None
+        self._founders: Membership | None = None
+        self._on_stop: list[Callable[[], object]] = [self._door.close]
+
+    def start(self, seeds: Sequence[str] = ()) -> None:
+        """`seeds` are known to run our cluster. Raises StartError, FolderError or Damage."""
+        config = self.config
+        listen = config.listen or config.address
+        self._on_stop.append(self._network.listen(listen, self._door.accept))
+        self._identify()
+        if self.identity.formed:
+            self._serve([])
+            return
+        self._formation = Formation(
+            config,
+            self.me,
+            self.identity,
+            self._save,
+            self._serve,
+            self.clock,
+            self._network,
+            self.fail,
+        )
+        self._on_stop.append(self._formation.stop)
+        self._formation.start(seeds)
+
+    def hand_over(self, done: Callable[[], object]) -> None:
+        """Prepare to stop, so that nobody has to wait for this node."""
+        if self.replica is None:
+            done()
+        else:
+            self.replica.hand_over(done)
+
+    def stop(self) -> None:
+        while self._on_stop:
+            self._on_stop.pop()()
+
+    def known_members(self) -> tuple[Member, ...]:
+        membership = self._founders if self.replica is None else self.replica.membership
+        return () if membership is None else membership.members
+
+    def standing(self, refusal: str = "") -> Standing:
+        return Standing(
+            member=self.me,
+            machine=self.identity.machine,
+            names=tuple(self.config.cluster),
+            origin=self.identity.origin,
+            restored_at=self.identity.restored_at,
+            founders=self._founders,
+            cluster_id=self.identity.cluster_id,
+            membership=None if self.replica is None else self.replica.membership,
+            refusal=refusal,
+        )
+
+    def greeted(self, connection: FramedProtocol, greeting: Greeting) -> None:
+        if self._formation is not None:
+            self._formation.greeted(greeting)
+        refusal = self._refusal(greeting)
+        if not refusal and greeting.purpose == JOIN and self.replica is not None:
+            refusal = self.replica.admit(greeting.member) or ""
+        connection.send_frame(self.standing(refusal).encode())
+        if refusal or greeting.purpose in (ASK, JOIN) or self.peers is None:
+            connection.close()
+        else:
+            self.peers.adopt(connection, greeting)
+
+    def _refusal(self, greeting: Greeting) -> str:
+        if greeting.purpose == ASK:
+            return ""
+        if self.peers is None:
+            return "it has not yet formed or found a cluster"
+        if greeting.cluster_id != self.identity.cluster_id:
+            return "it belongs to another cluster"
+        if greeting.member.id == self.me.id:
+            return "it has this node's own identity; was a data folder copied?"
+        if greeting.purpose != JOIN and greeting.target_id != self.me.id:
+            return f"the node there is {self.me.name}, under another identity"
+        if not self.peers.has_room(greeting.member.id):
+            return "too many nodes that are not members are connected to it"
+        return ""
+
+    def _identify(self) -> None:
+        config, kind = self.config, type(self.machine)
+        machine = f"{kind.__module__}:{kind.__qualname__}"
+        stored = self.folder.identity
+        identity = stored or Identity(f"{self._random.getrandbits(64):016x}", "", "", machine)
+        if not identity.name:  # new, or just restored
+            identity = evolve(
+                identity, name=config.name, type=config.type, machine=identity.machine or machine
+            )
+        if identity.name != config.name:
+            raise StartError(
+                f"the data folder belongs to node {identity.name}, not {config.name}: "
+                "check --name and --data-dir"
+            )
+        if identity.type != config.type:
+            raise StartError(f"the data folder is that of a node of --type {identity.type}")
+        if not same_machine(identity.machine, machine):
+            raise StartError(f"the data folder was written by --machine {identity.machine}")
+        founding = bool(config.cluster) and config.type != "read-only"
+        self.me = Member(identity.id, config.name, config.address, config.type, founding)
+        self._save(identity)
+
+    def _save(self, identity: Identity) -> None:
+        if identity != self.folder.identity:
+            self.folder.save(identity)
+        self.identity = identity
+        self._founders = Membership.decode(identity.founders) if identity.founders else None
+
+    def _serve(self, seeds: list[str]) -> None:
+        config, clock, founders = self.config, self.clock, self._founders
+        if founders is None:
+            raise RuntimeError("a formed identity has no founders")
+        self._formation = None
+        founder = founders.get(self.me.id)
+        self.me = evolve(self.me, voting=founder is not None and founder.voting)
+
+        # After a restart, the acceptor waits out the longest term that it may have granted.
+        timing, before = Timing(config.time_scale), self.identity
+        self._save(evolve(before, longest_term_s=max(before.longest_term_s, timing.term_s)))
+
+        self.state = state = State(self.folder.backend, self._workers("state"))
+        self.log = log = AcceptorLog(
+            self.folder.disk, self._workers("log"), clock, before.salt, state.checkpointed
+        )
+        self.executor = Executor(state, None if config.type == "witness" else self.machine)
+        self.peers = peers = Peers(
+            config, self.me, founders, before.cluster_id, clock, self._network, self.fail
+        )
+        self.replica = peers.replica = replica = Replica(
+            me=self.me,
+            founders=founders,
+            cluster_id=before.cluster_id,
+            restored_at=before.restored_at,
+            longest_term_s=before.longest_term_s,
+            log=log,
+            state=state,
+            executor=self.executor,
+            peers=peers,
+            clock=clock,
+            random=self._random,
+            timing=timing,
+        )
+        self._on_stop += [peers.stop, replica.stop]
+        replica.start()
+        if founder is not None:
+            self._check_names(founders, replica.membership)
+        peers.start()
+
+        self.server = ClientServer(
+            replica, self.executor, clock, self._workers("clients"), self.fail
+        )
+        greeting = Greeting(JOIN, self.me, before.cluster_id)
+        joining = Joining(greeting, replica, peers, clock, self._network, self.fail)
+        self._on_stop += [self.server.stop, joining.stop]
+        joining.start([*seeds, *config.seeds])
+        for callback in self.on_ready:
+            callback()
+
+    def _check_names(self, founders: Membership, membership: Membership) -> None:
+        """A founder's --cluster names the founders, or the members that it now knows."""
+        known = [sorted(member.name for member in each.members) for each in (founders, membership)]
+        if self.config.cluster and sorted(self.config.cluster) not in known:
+            raise StartError(
+                f"the data folder belongs to another cluster, founded by {', '.join(known[0])}: "
+                "start it with its first --cluster line, and add nodes with --join"
+            )

@@ -1,0 +1,265 @@
+"""A node as a Twisted service, on the real clock, disk and network. See docs/embedding.md."""
+
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from random import Random
+from typing import Any
+
+from twisted.application.service import Service
+from twisted.internet.defer import Deferred, succeed
+from twisted.logger import Logger
+from twisted.python.failure import Failure
+
+from paxos.clock import SteadyClock
+from paxos.documents.store import DocumentStore
+from paxos.errors import Unavailable
+from paxos.machine.base import StateMachine
+from paxos.node.config import StartError, configure
+from paxos.node.node import Node
+from paxos.node.recovery import Recovery
+from paxos.node.tcp import TcpNetwork
+from paxos.node.worker import ThreadWorker
+from paxos.storage.disk import Damage
+from paxos.storage.folder import Folder, FolderError
+from paxos.tls import Credentials, TLSError
+
+log = Logger()
+
+HAND_OVER_S = 3.0
+
+
+class NodeService(Service):
+    def __init__(
+        self,
+        machine: StateMachine | None = None,
+        *,
+        data_dir: str | os.PathLike[str],
+        timeout: float = 5.0,
+        **options: Any,
+    ) -> None:
+        """The options are those of `twistd paxos`. Raises StartError if one is wrong."""
+        self.config = configure(**options)
+        self.machine = DocumentStore() if machine is None else machine
+        self.node: Node | None = None
+        # Called if the node has to stop by itself, on a full disk for instance.
+        self.on_failure: Callable[[Exception], object] = lambda error: None
+        # twistd may change directory before it starts us.
+        self._data_dir = os.path.abspath(data_dir)
+        tls_dir = self.config.tls_dir
+        self._credentials = None if tls_dir is None else Credentials(tls_dir)
+        self._timeout = timeout
+        self._client: Any = None
+        self._awaiting: list[Deferred[Any]] = []
+        self._run: _Run | None = None
+        self._held = ExitStack()
+        self._closed: Deferred[Any] = succeed(None)
+
+    def execute(self, command: Any) -> Deferred[Any]:
+        """Put a command through the log, once. Fires with what the machine's `apply` returned."""
+        return self._with_client(lambda client: client.execute(command))
+
+    def query(self, query: Any = None, consistency: str = "current") -> Deferred[Any]:
+        """Fires with what the machine's `query` returned."""
+        return self._with_client(lambda client: client.query(query, consistency=consistency))
+
+    def client(self) -> Deferred[Any]:
+        """Fires with a `TwistedClient` that needs no socket, once the node is in a cluster."""
+        if self._client is not None:
+            return succeed(self._client)
+        waiter: Deferred[Any] = Deferred(self._awaiting.remove)
+        self._awaiting.append(waiter)
+        if not self.running:
+            self._disappoint(waiter, "is not running")
+        return waiter
+
+    def startService(self) -> None:
+        """Raises StartError."""
+        from twisted.internet import reactor
+
+        self._reactor: Any = reactor
+        try:
+            if self._credentials is not None:
+                self._credentials.check_node()
+            self._folder = Folder.open(self._data_dir)
+        except (FolderError, TLSError) as error:
+            raise StartError(str(error)) from None
+        self._held.callback(self._folder.close)
+        super().startService()
+        try:
+            self._start_node([])
+        except Damage as damage:
+            self._fail(damage)
+        except Exception as error:
+            self._close()
+            if isinstance(error, FolderError | OSError):
+                raise StartError(str(error)) from None
+            raise
+
+    def stopService(self) -> Deferred[Any]:
+        """Hand over, then stop."""
+        handed_over: Deferred[Any] = Deferred()
+
+        def finish() -> None:
+            if not handed_over.called:
+                handed_over.callback(None)
+
+        if self.node is None or self._run is None:
+            finish()
+        else:
+            # From the reactor, since the node must not be closed under its own feet.
+            self._run.on_stop.append(lambda: self._reactor.callFromThread(finish))
+            self._run.clock.call_later(HAND_OVER_S * self.config.time_scale, self._stop_run)
+            self.node.hand_over(self._stop_run)
+        self.running = False
+        return handed_over.addCallback(lambda _: self._close())
+
+    def _with_client(self, call: Callable[[Any], Any]) -> Deferred[Any]:
+        waiter = self.client()
+        if not waiter.called:
+            self._reactor.callLater(
+                self._timeout, self._disappoint, waiter, "is still waiting for its peers"
+            )
+        return waiter.addCallback(call)
+
+    def _disappoint(self, waiter: Deferred[Any], reason: str) -> None:
+        if waiter in self._awaiting:
+            self._awaiting.remove(waiter)
+            waiter.errback(Unavailable(f"node {self.config.name} {reason}"))
+
+    def _begin_run(self) -> "_Run":
+        self._run = _Run(self._reactor, self._credentials, self.config.time_scale, self._fail)
+        return self._run
+
+    def _start_node(self, seeds: list[str]) -> None:
+        config, run = self.config, self._begin_run()
+        self.node = node = Node(
+            config,
+            self._folder,
+            self.machine,
+            run.clock,
+            run.network,
+            run.worker,
+            Random(),
+            run.fail,
+        )
+        run.on_stop.append(node.stop)
+        node.on_ready.append(lambda: self._ready(node))
+        if config.http is not None:
+            from paxos.web import make_site
+
+            run.on_stop.append(run.network.serve(config.http, make_site(node)))
+        node.start(seeds)
+
+    def _ready(self, node: Node) -> None:
+        if node.server is not None:
+            self._client = node.server.client(timeout=self._timeout)
+            while self._awaiting and self._client is not None:
+                self._awaiting.pop(0).callback(self._client)
+
+    def _stop_run(self) -> None:
+        self._client = self.node = None
+        if self._run is not None:
+            self._run.stop()
+
+    def _end_run(self) -> Deferred[Any]:
+        self._stop_run()
+        run, self._run = self._run, None
+        return succeed(None) if run is None else run.close()
+
+    def _close(self) -> Deferred[Any]:
+        self.running = False
+        if self._run is not None:
+            self._closed = self._end_run()
+        self._held.close()
+        for waiter in list(self._awaiting):
+            self._disappoint(waiter, "has stopped")
+        return self._closed
+
+    def _fail(self, error: Exception) -> None:
+        """Fall silent at once. The rest waits until the code that failed has unwound."""
+        node = self.node
+        self._stop_run()
+        if isinstance(error, Damage) and node is not None:
+            log.error("The data folder is damaged, so this node will not use it: {why}", why=error)
+            self._reactor.callFromThread(self._recover, node, error)
+        else:
+            self._reactor.callFromThread(self._give_up, error)
+
+    def _give_up(self, error: Exception) -> None:
+        self._close()
+        if isinstance(error, StartError | FolderError | OSError):
+            log.critical("The node has stopped: {why}", why=error)
+        else:
+            log.failure("The node has stopped on an unexpected error", Failure(error))
+        self.on_failure(error)
+
+    def _recover(self, node: Node, damage: Damage) -> None:
+        if not self.running:
+            return
+        self._end_run()
+        run, identity = self._begin_run(), getattr(node, "identity", None)
+        recovery = Recovery(
+            self.config,
+            (identity and identity.cluster_id) or None,
+            self._rejoin,
+            run.clock,
+            run.network,
+            run.fail,
+        )
+        run.on_stop.append(recovery.stop)
+        cure = "if there is none, restore a backup into an empty folder"
+        if recovery.start(node.known_members()):
+            log.warn("Waiting for a majority of the other nodes to recover from; {cure}", cure=cure)
+        else:
+            self._give_up(StartError(f"{damage}; no other node is known to recover from: {cure}"))
+
+    def _rejoin(self, seeds: list[str]) -> None:
+        self._end_run()
+        try:
+            aside = self._folder.set_aside()
+            log.warn("Set the damaged files aside in {aside}; rejoining as new", aside=aside)
+            self._start_node(seeds)
+        except Exception as error:
+            self._fail(error)
+
+
+class _Run:
+    """The clock, threads and sockets of one node's life, which all end together."""
+
+    def __init__(
+        self,
+        reactor: Any,
+        credentials: Credentials | None,
+        time_scale: float,
+        fail: Callable[[Exception], object],
+    ) -> None:
+        self._reactor = reactor
+        self._fail = fail
+        self._stopped = False
+        self._workers: list[ThreadWorker] = []
+        self.clock = SteadyClock(reactor, self.fail)
+        self.network = TcpNetwork(reactor, credentials, time_scale)
+        self.on_stop: list[Callable[[], object]] = []
+
+    def worker(self, name: str) -> ThreadWorker:
+        self._workers.append(ThreadWorker(name, self._reactor, self.fail))
+        return self._workers[-1]
+
+    def fail(self, error: Exception) -> None:
+        if not self._stopped:  # only the first failure is the cause
+            self._fail(error)
+
+    def stop(self) -> None:
+        self._stopped = True
+        self.clock.stop()
+        for worker in self._workers:
+            worker.stop()
+        while self.on_stop:
+            self.on_stop.pop()()
+
+    def close(self) -> Deferred[Any]:
+        """Returns when no thread is using the folder, and fires when the ports are free."""
+        for worker in self._workers:
+            worker.join()
+        return self.network.close()
