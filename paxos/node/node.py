@@ -210,7 +210,7 @@ class Node:
         peers.start()
 
         self.server = ClientServer(
-            replica, self.executor, clock, self._workers("clients"), self.fail
+            replica, self.executor, clock, self._workers("clients"), self._random
         )
         greeting = Greeting(JOIN, self.me, before.cluster_id)
         joining = Joining(greeting, replica, peers, clock, self._network, self.fail)
