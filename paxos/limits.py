@@ -50,6 +50,7 @@ MAX_KEPT_RESULTS = 1 << 20  # a client that leaves more unacknowledged must regi
 MAX_ERROR_LENGTH = 1000
 
 # Documents
+MAX_ENCODED_BYTES = MAX_VALUE_BYTES + 5  # msgpack's header on text or bytes of the largest size
 MAX_LABELS = 32
 MAX_LABEL_LENGTH = 128  # characters, for a name and for a value
 MAX_BULK_ITEMS = 1000  # changes or conditions in a transaction, keys in a read, records appended

@@ -68,8 +68,8 @@ def encode_value(value: object) -> bytes:
         encoded: bytes = msgpack.Packer(buf_size=1024).pack(value)
     except (TypeError, ValueError, OverflowError) as error:
         raise InvalidRequest(f"the value cannot be stored as msgpack: {error}") from None
-    if len(encoded) > limits.MAX_VALUE_BYTES:
-        most = limits.MAX_VALUE_BYTES
+    if len(encoded) > limits.MAX_ENCODED_BYTES:
+        most = limits.MAX_ENCODED_BYTES
         raise InvalidRequest(f"a value is at most {most:,} bytes encoded, not {len(encoded):,}")
     return encoded
 
@@ -168,16 +168,20 @@ def _merged_save(key: str, ours: Any, base: int, options: dict[str, object]) -> 
     return (yield from _replace(key, current, merged, options))
 
 
-def _poll(front: Front, query: object) -> Steps[Any]:
+def _poll(front: Documents, query: object) -> Steps[Any]:
     """A long poll that outlasts any outage, since its position says where to resume."""
     while True:
         try:
             return (yield Read(query, patient=True))
         except Unavailable:
+            if front._closed:
+                raise
             yield Sleep(front.random.uniform(0, 2 * _LONGEST_PAUSE_S))
 
 
 class Documents(Front):
+    _closed = False
+
     @operation
     def save(
         self,

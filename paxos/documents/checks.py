@@ -36,7 +36,7 @@ def check_query(query: Any) -> None:
         _check_request(query, _QUERIES, "query")
 
 
-def check_value(value: Any, max_bytes: int = limits.MAX_VALUE_BYTES) -> None:
+def check_value(value: Any, max_bytes: int = limits.MAX_ENCODED_BYTES) -> None:
     """msgpack packs some things that it cannot read back, so only decoding is proof."""
     if type(value) is not bytes:
         raise InvalidRequest("a value must be sent as bytes that hold its msgpack encoding")

@@ -162,7 +162,7 @@ def _run(machine: StateMachine, number: int, command: Any) -> list[Any]:
     state = machine.state
     try:
         result = machine.apply(command)
-        if type(result) is not int:
+        if type(result) is not int or result >> 63:
             result = unpack(state.encode(result))  # A copy, and proof that it can be sent.
         if state.staged:
             state.commit()

@@ -1,0 +1,113 @@
+from types import SimpleNamespace
+
+import pytest
+
+from paxos import InvalidRequest, LockLost, NotFound, limits
+from paxos.machine.base import NotYet
+
+
+def acquire(store, ttl_s=10):
+    session = store.execute("open_session", ttl_s)
+    return SimpleNamespace(name="lock", id=session, token=store.execute("acquire", "lock", session))
+
+
+def test_documents_vanish_together_when_their_session_is_not_renewed(db, store):
+    session = store.execute("open_session", 2)
+    db.transact(save=dict.fromkeys(["a", "b", "kept", "deleted"], 0), session=session)
+    db.update("a", lambda n: n + 1)
+    db.save("kept", 1)
+    after = db.delete("deleted")
+    store.wait(1.5)
+    store.execute("renew", session)
+    store.restart()
+    store.wait(1.9)
+    assert [doc.session for doc in db.list()] == [session, session, 0]
+    store.wait(0.2)
+    assert [(doc.key, doc.deleted, doc.revision) for doc in db.watch(after=after)] == [
+        ("a", True, after + 1),
+        ("b", True, after + 1),
+    ]
+    pytest.raises(NotFound, store.execute, "renew", session)
+    pytest.raises(NotFound, db.save, "c", 1, session=session)
+    assert [store.rows(name) for name in ("sessions", "timers", "owned")] == [0, 0, 0]
+
+
+def test_a_renewal_that_reaches_the_log_before_the_expiry_wins(store):
+    session = store.execute("open_session", 1)
+    store.now = 5.0
+    assert store.executor.due(store.now)
+    store.execute("renew", session)
+    store.apply(["due", ["expire"]])
+    assert store.rows("sessions") == 1
+
+
+def test_many_sessions_expire_in_steps(store, monkeypatch):
+    store.batch(*[["open_session", 1]] * 10)
+    monkeypatch.setattr(limits, "MAX_BULK_ITEMS", 3)
+    slot = store.executor.applied
+    store.wait(2)
+    assert (store.rows("sessions"), store.executor.applied - slot) == (0, 4)
+
+
+def test_a_transaction_past_the_limit_of_a_session_changes_nothing(db, store, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_SESSION_DOCUMENTS", 2)
+    session = store.execute("open_session", 1)
+    db.save("a", 0, session=session)
+    pytest.raises(InvalidRequest, db.transact, save=dict.fromkeys("abc", 1), session=session)
+    assert [doc.value for doc in db.list()] == [0]
+    db.transact(save=dict.fromkeys("ab", 1), session=session)
+
+
+def test_a_session_reaches_nothing_outside_its_prefix(db, store):
+    session = store.execute("open_session", 1, "mine/")
+    db.save("mine/a", 1, session=session)
+    pytest.raises(InvalidRequest, db.save, "yours/a", 1, session=session)
+    pytest.raises(InvalidRequest, store.execute, "acquire", "yours/lock", session)
+    for verb in ("renew", "close_session"):
+        pytest.raises(InvalidRequest, store.execute, verb, session, "yours/")
+    for _ in range(2):
+        store.execute("close_session", session, "mine/")
+    assert list(db.list()) == []
+
+
+def test_a_lock_passes_in_order_of_arrival_over_waiters_that_expired(store):
+    first, gone, second, third = acquire(store), acquire(store, 1), acquire(store), acquire(store)
+    assert store.execute("acquire", "lock", second.id) == second.token
+    store.wait(2)
+    pytest.raises(NotFound, store.query, "turn", "lock", gone.token)
+    for holder, waiter in ((first, second), (second, third)):
+        assert store.query("turn", "lock", holder.token) is True
+        pytest.raises(NotYet, store.query, "turn", "lock", waiter.token)
+        pytest.raises(NotYet, store.query, "holder", "lock", holder.token)
+        store.batch(*[["release", "lock", holder.token]] * 2)
+        assert store.query("holder", "lock", holder.token)[:2] == [waiter.token, waiter.id]
+    store.execute("close_session", third.id)
+    assert store.query("holder", "lock") is None
+    assert acquire(store).token > third.token > second.token > first.token
+
+
+def test_only_the_holder_can_make_a_fenced_write(db, store):
+    holder, waiter = acquire(store, 1), acquire(store)
+    writes = [
+        lambda fence: db.save("key", 1, fence=fence),
+        lambda fence: db.update("key", lambda n: n + 1, fence=fence),
+        lambda fence: db.transact(save={"other": 1}, fence=fence),
+        lambda fence: db.append("log", 1, fence=fence),
+        lambda fence: db.delete("other", fence=fence),
+    ]
+    for allowed, refused in ((holder, waiter), (waiter, holder)):
+        for write in writes:
+            revision = db.revision()
+            pytest.raises(LockLost, write, refused)
+            assert db.revision() == revision
+            write(allowed)
+        store.wait(2)
+
+
+def test_a_restore_ends_every_session(db, store):
+    holder = acquire(store)
+    db.save("ephemeral", 1, session=holder)
+    store.restart("new", restored_at=10**15)
+    pytest.raises(LockLost, db.save, "key", 1, fence=holder)
+    pytest.raises(NotFound, db.read, "ephemeral")
+    assert 10**15 < acquire(store).token < 2**53
