@@ -20,6 +20,8 @@ from paxos.errors import (
 _HOMES = {
     "AsyncClient": "paxos.client.aio",
     "Client": "paxos.client.blocking",
+    "Document": "paxos.client.documents",
+    "Record": "paxos.client.documents",
     "TwistedClient": "paxos.client.deferred",
 }
 
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
     from paxos.client.aio import AsyncClient
     from paxos.client.blocking import Client
     from paxos.client.deferred import TwistedClient
+    from paxos.client.documents import Document, Record
 else:
 
     def __getattr__(name):
@@ -41,12 +44,14 @@ __all__ = [
     "CommandFailed",
     "Compacted",
     "Conflict",
+    "Document",
     "Forbidden",
     "InvalidRequest",
     "LockLost",
     "NotFound",
     "OutcomeUnknown",
     "PaxosError",
+    "Record",
     "TwistedClient",
     "Unavailable",
 ]

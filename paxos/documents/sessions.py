@@ -49,6 +49,7 @@ class Sessions:
         self._locks = locks
         self._pack = packer()
         self._quiet_until_ms = 0.0  # No deadline is earlier. Only a hint, and not replicated.
+        self.vanished: list[str] = []  # Documents and locks that ended with a session.
 
     def open(self, now: float, ttl_s: float, prefix: str = "") -> int:
         session = _Session(self._versions.next_revision(), ttl_s, prefix)
@@ -137,8 +138,10 @@ class Sessions:
             for entry, _ in list(self._owned.scan(own, end_of(own))):
                 self._versions.write(entry[8:], None)
                 self._owned.delete(entry)
+                self.vanished.append(entry[8:].decode())
         for name, token in session.tokens.items():
             self._locks.leave(name, token)
+            self.vanished.append(name)
         self._timers.delete(session.timer)
         self._sessions.delete(own)
 

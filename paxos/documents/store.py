@@ -79,6 +79,10 @@ class DocumentStore(StateMachine):
             return [change[1] for change in command[2]]
         return () if verb in ("open_session", "renew", "tidy") else None
 
+    def wakes(self, command: Any) -> Iterable[str]:
+        # What a session takes with it is known only afterwards, so `end_batch` names that.
+        return self.touches(command) or ()
+
     def scope(self, query: Any) -> Scope:
         # An answer that names a revision, or is asked at one, speaks for the whole store: a
         # write elsewhere may already have been acknowledged with a higher one.
@@ -120,10 +124,12 @@ class DocumentStore(StateMachine):
             return ["expire"]
         return ["tidy"] if self._history.overfull() else None
 
-    def end_batch(self) -> None:
+    def end_batch(self) -> Iterable[str]:
         revision = self._versions.revision
         self._history.end_batch(revision)
         self._batch_ends = (self._batch_ends[1], revision)
+        vanished, self._sessions.vanished = self._sessions.vanished, []
+        return vanished
 
     def flush(self) -> None:
         self._versions.flush()

@@ -58,6 +58,14 @@ class StateMachine:
     def scope(self, query: Any) -> Scope:
         return None
 
+    def reach(self, request: Any) -> Scope:
+        """The keys that a certificate must cover for a command or query; None needs an admin."""
+        return ("",)
+
+    def wakes(self, command: Any) -> Iterable[str] | None:
+        """The keys whose waiting queries a command wakes. `end_batch` may name more."""
+        return self.touches(command)
+
     def resume(self, query: Any) -> Any:
         """Update a waiting query, whose scope no batch before the latest has touched."""
         return query
@@ -70,8 +78,9 @@ class StateMachine:
         """Called at start, and again whenever a snapshot has replaced the state."""
         self.state = StateMapping(state.table("machine"))
 
-    def end_batch(self) -> None:
-        """Called after each batch, for housekeeping that is too costly to do per command."""
+    def end_batch(self) -> Iterable[str]:
+        """Housekeeping after each batch. Returns any changed keys that `wakes` left out."""
+        return ()
 
     def flush(self) -> None:
         """Called before a checkpoint: write to the tables whatever is only cached."""

@@ -1,7 +1,8 @@
 """Applies released slots to a state machine, each client's write once.
 
-A batch is `[stamp, [entry, ...]]`. An entry is a client's frame, still encoded, or the leader's
-own `["due", command]`. Applying one is total: a command that fails yields an error result.
+A batch is `[stamp, [entry, ...]]`. An entry is a client's frame, still encoded; the leader's own
+`["due", command]`; or `["mark", token]`, which lets every replica act at the end of one slot.
+Applying a batch is total: a command that fails yields an error result.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -33,6 +34,7 @@ class Executor:
         self.on_results: Callable[[bytes, list[Any]], object] = lambda client_id, results: None
         self.watching = False
         self.on_changed: Callable[[set[str] | None], object] = lambda keys: None
+        self.on_mark: Callable[[bytes], object] = lambda token: None
         self._pack = packer()
         self._meta = state.table("meta")
         self._due_failed = False
@@ -81,7 +83,7 @@ class Executor:
         """The keys that a batch may change; None means any."""
         if not batch or self.machine is None:
             return set()
-        return _touched(self.machine, map(unpack, unpack(batch)[1]))
+        return _keys(self.machine.touches, map(unpack, unpack(batch)[1]))
 
     def due(self, now: float) -> bytes | None:
         """An entry that the leader should propose now, if the machine has one."""
@@ -109,8 +111,8 @@ class Executor:
         entries = [unpack(entry) for entry in encoded]
         # Judged first, because a machine is free to take its commands apart.
         watching = self.watching
-        changed = _touched(machine, entries) if watching else None
-        answers = []
+        changed = _keys(machine.wakes, entries) if watching else None
+        answers, marks = [], []
         machine.state.writable = True
         for index, entry in enumerate(entries):
             if entry[0] == "write":
@@ -120,12 +122,16 @@ class Executor:
                 client_id = entry[1] + ordinal(slot) + index.to_bytes(4)
                 self._clients.register(client_id, self.stamp)
                 answers.append((entry[1], [[0, 0, client_id]]))
+            elif entry[0] == "mark":
+                marks.append(entry[1])
             else:
                 _run(machine, 0, entry[1])
         machine.state.writable = False
-        machine.end_batch()
+        also_changed = machine.end_batch()
+        for token in marks:
+            self.on_mark(token)
         if watching:
-            self.on_changed(changed)
+            self.on_changed(None if changed is None else changed.union(also_changed))
         for client_id, results in answers:
             if client_id in self.waiting:
                 self.on_results(client_id, results)
@@ -176,11 +182,12 @@ def _unknown(number: int) -> list[Any]:
     return [number, UnknownClient.code, "the cluster keeps no record of this write"]
 
 
-def _touched(machine: StateMachine, entries: Iterable[Any]) -> set[str] | None:
+def _keys(
+    touches: Callable[[Any], Iterable[str] | None], entries: Iterable[Any]
+) -> set[str] | None:
     touched: set[str] = set()
-    touches = machine.touches
     for entry in entries:
-        if entry[0] == "register":
+        if entry[0] in ("register", "mark"):
             continue
         try:
             for _, command in entry[3] if entry[0] == "write" else [entry]:

@@ -69,9 +69,11 @@ def change(random, db, model):
         ),
     }[kind]
     if expected not in (None, actual):
-        pytest.raises(Conflict, action)
+        with pytest.raises(Conflict):
+            action()
     elif kind == "delete" and not actual:
-        pytest.raises(NotFound, action)
+        with pytest.raises(NotFound):
+            action()
     else:
         assert action() == effect()
 
@@ -95,10 +97,13 @@ def inspect(random, db, model):
         assert kept == versions[: len(kept)]
         assert all(doc.revision <= oldest for doc in versions[len(kept) :])
     else:
-        pytest.raises(NotFound, db.read, key)
+        with pytest.raises(NotFound):
+            db.read(key)
     if oldest:
-        pytest.raises(Compacted, list, db.watch(prefix, after=oldest - 1))
-        pytest.raises(Compacted, list, db.list(prefix, at=oldest - 1))
+        with pytest.raises(Compacted):
+            list(db.watch(prefix, after=oldest - 1))
+        with pytest.raises(Compacted):
+            list(db.list(prefix, at=oldest - 1))
 
 
 @pytest.mark.parametrize("versions", [0, 3, 20, 100, 10_000])

@@ -27,8 +27,10 @@ def test_documents_vanish_together_when_their_session_is_not_renewed(db, store):
         ("a", True, after + 1),
         ("b", True, after + 1),
     ]
-    pytest.raises(NotFound, store.execute, "renew", session)
-    pytest.raises(NotFound, db.save, "c", 1, session=session)
+    with pytest.raises(NotFound):
+        store.execute("renew", session)
+    with pytest.raises(NotFound):
+        db.save("c", 1, session=session)
     assert [store.rows(name) for name in ("sessions", "timers", "owned")] == [0, 0, 0]
 
 
@@ -53,7 +55,8 @@ def test_a_transaction_past_the_limit_of_a_session_changes_nothing(db, store, mo
     monkeypatch.setattr(limits, "MAX_SESSION_DOCUMENTS", 2)
     session = store.execute("open_session", 1)
     db.save("a", 0, session=session)
-    pytest.raises(InvalidRequest, db.transact, save=dict.fromkeys("abc", 1), session=session)
+    with pytest.raises(InvalidRequest):
+        db.transact(save=dict.fromkeys("abc", 1), session=session)
     assert [doc.value for doc in db.list()] == [0]
     db.transact(save=dict.fromkeys("ab", 1), session=session)
 
@@ -61,10 +64,13 @@ def test_a_transaction_past_the_limit_of_a_session_changes_nothing(db, store, mo
 def test_a_session_reaches_nothing_outside_its_prefix(db, store):
     session = store.execute("open_session", 1, "mine/")
     db.save("mine/a", 1, session=session)
-    pytest.raises(InvalidRequest, db.save, "yours/a", 1, session=session)
-    pytest.raises(InvalidRequest, store.execute, "acquire", "yours/lock", session)
+    with pytest.raises(InvalidRequest):
+        db.save("yours/a", 1, session=session)
+    with pytest.raises(InvalidRequest):
+        store.execute("acquire", "yours/lock", session)
     for verb in ("renew", "close_session"):
-        pytest.raises(InvalidRequest, store.execute, verb, session, "yours/")
+        with pytest.raises(InvalidRequest):
+            store.execute(verb, session, "yours/")
     for _ in range(2):
         store.execute("close_session", session, "mine/")
     assert list(db.list()) == []
@@ -74,11 +80,14 @@ def test_a_lock_passes_in_order_of_arrival_over_waiters_that_expired(store):
     first, gone, second, third = acquire(store), acquire(store, 1), acquire(store), acquire(store)
     assert store.execute("acquire", "lock", second.id) == second.token
     store.wait(2)
-    pytest.raises(NotFound, store.query, "turn", "lock", gone.token)
+    with pytest.raises(NotFound):
+        store.query("turn", "lock", gone.token)
     for holder, waiter in ((first, second), (second, third)):
         assert store.query("turn", "lock", holder.token) is True
-        pytest.raises(NotYet, store.query, "turn", "lock", waiter.token)
-        pytest.raises(NotYet, store.query, "holder", "lock", holder.token)
+        with pytest.raises(NotYet):
+            store.query("turn", "lock", waiter.token)
+        with pytest.raises(NotYet):
+            store.query("holder", "lock", holder.token)
         store.batch(*[["release", "lock", holder.token]] * 2)
         assert store.query("holder", "lock", holder.token)[:2] == [waiter.token, waiter.id]
     store.execute("close_session", third.id)
@@ -98,7 +107,8 @@ def test_only_the_holder_can_make_a_fenced_write(db, store):
     for allowed, refused in ((holder, waiter), (waiter, holder)):
         for write in writes:
             revision = db.revision()
-            pytest.raises(LockLost, write, refused)
+            with pytest.raises(LockLost):
+                write(refused)
             assert db.revision() == revision
             write(allowed)
         store.wait(2)
@@ -108,6 +118,17 @@ def test_a_restore_ends_every_session(db, store):
     holder = acquire(store)
     db.save("ephemeral", 1, session=holder)
     store.restart("new", restored_at=10**15)
-    pytest.raises(LockLost, db.save, "key", 1, fence=holder)
-    pytest.raises(NotFound, db.read, "ephemeral")
+    with pytest.raises(LockLost):
+        db.save("key", 1, fence=holder)
+    with pytest.raises(NotFound):
+        db.read("ephemeral")
     assert 10**15 < acquire(store).token < 2**53
+
+
+def test_the_end_of_a_session_holds_up_every_read_but_wakes_only_its_own_keys(db, store):
+    db.save("ephemeral", 1, session=acquire(store, 1))
+    changed = []
+    store.executor.watching, store.executor.on_changed = True, changed.append
+    store.wait(2)
+    assert changed == [{"ephemeral", "lock"}]
+    assert store.executor.touched(store.log[-1]) is None

@@ -46,13 +46,16 @@ def test_a_slow_listing_never_omits_what_history_has_lost(db, store, small_pages
     listing = db.list()
     next(listing)
     store.execute(*command)
-    pytest.raises(Compacted, list, listing)
+    with pytest.raises(Compacted):
+        list(listing)
 
 
 def test_a_revision_not_yet_reached_is_refused(db, store):
     db.save("key", 1)
-    pytest.raises(InvalidRequest, db.read, "key", at=2).match("in the future")
-    pytest.raises(Unavailable, store.query, "list", "", {"at": 2, "start": "k"})
+    with pytest.raises(InvalidRequest, match="in the future"):
+        db.read("key", at=2)
+    with pytest.raises(Unavailable):
+        store.query("list", "", {"at": 2, "start": "k"})
 
 
 def test_pages_are_bounded_by_size(db, store):
@@ -122,11 +125,13 @@ def test_a_watch_never_splits_a_transaction(db, store, small_pages):
 def test_a_waiting_watch_outlives_the_history_of_other_keys(db, store):
     db.set_retention(versions=2)
     query = ["watch", "mine", db.save("other", 0), {"exact": True}]
-    pytest.raises(NotYet, store.query, *query)
+    with pytest.raises(NotYet):
+        store.query(*query)
     for n in range(10):
         db.save("mine, not quite", n)
     revision = db.save("mine", 1)
-    pytest.raises(Compacted, store.query, *query)
+    with pytest.raises(Compacted):
+        store.query(*query)
     through, [change] = store.query(*store.machine.resume(query))
     assert (through, change[0]) == (revision, "mine")
     store.restart()  # Nothing is known of what a snapshot skipped over.
@@ -140,8 +145,10 @@ def test_after_a_restore_no_old_position_is_taken_for_a_new_one(db, store):
     seen = store.query("records", "log", None)[0]
     store.restart("new", restored_at=10**15)
     assert db.save("key", 3, if_revision=revision) > 10**15
-    pytest.raises(Compacted, list, db.watch(after=revision + 5))
-    pytest.raises(Compacted, store.query, "records", "log", 2, {"seen": seen})
+    with pytest.raises(Compacted):
+        list(db.watch(after=revision + 5))
+    with pytest.raises(Compacted):
+        store.query("records", "log", 2, {"seen": seen})
     assert list(db.records("log")) == [(1, "a")]
     assert list(db.watch(after=db.revision())) == []
 
@@ -181,10 +188,12 @@ def test_a_merge_that_loses_a_race_merges_again(db, store):
 
 
 def test_update_retries_until_its_time_out(db, store):
-    pytest.raises(NotFound, db.update, "n", lambda n: n + 1)
+    with pytest.raises(NotFound):
+        db.update("n", lambda n: n + 1)
     db.update("n", lambda n: n + 1, default=0)
     db.before_write = lambda: Direct(store).update("n", lambda n: n + 10)
-    pytest.raises(Conflict, db.update, "n", lambda n: n + 1).match("kept changing")
+    with pytest.raises(Conflict, match="kept changing"):
+        db.update("n", lambda n: n + 1)
     assert db.read("n").value % 10 == 1
     assert store.now >= db.timeout
 
@@ -196,7 +205,8 @@ def test_logs_append_read_and_trim(db, store, small_pages, monkeypatch):
     assert db.trim("log", 7) == 7
     store.restart()
     assert list(db.records("log", follow=True)) == [(7, "g"), (8, "h")]
-    assert pytest.raises(Compacted, list, db.records("log", start=6)).value.oldest == 7
+    with pytest.raises(Compacted, match="the oldest is 7"):
+        list(db.records("log", start=6))
     assert (db.trim("log", 100), store.rows("records"), db.append("log", "i")) == (9, 1, 9)
     assert list(db.records("absent")) == list(db.records("log", start=50)) == []
 

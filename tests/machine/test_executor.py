@@ -192,3 +192,12 @@ def test_a_witness_keeps_only_its_place_and_the_membership(copy):
     again = Executor(copy.state, None)
     again.load("cluster", 0)
     assert (again.applied, again.membership, copy.rows("clients")) == (1, b"members", 0)
+
+
+def test_a_mark_is_reported_once_its_whole_batch_is_applied(copy):
+    me, seen = copy.register(), []
+    copy.executor.on_mark = lambda token: seen.append((token, copy.query()))
+    copy.apply(["mark", b"token"], write(me, 1, 1))
+    assert seen == [(b"token", {"count": 1})]
+    copy.apply(["mark", b"alone"])
+    assert copy.executor.touched(copy.log[-1]) == set()
