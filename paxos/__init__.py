@@ -21,15 +21,26 @@ _HOMES = {
     "AsyncClient": "paxos.client.aio",
     "Client": "paxos.client.blocking",
     "Document": "paxos.client.documents",
+    "Leader": "paxos.client.coordination",
+    "Lock": "paxos.client.coordination",
+    "NodeService": "paxos.node.service",
+    "NotYet": "paxos.machine.base",
     "Record": "paxos.client.documents",
+    "Session": "paxos.client.coordination",
+    "StartError": "paxos.node.config",
+    "StateMachine": "paxos.machine.base",
     "TwistedClient": "paxos.client.deferred",
 }
 
 if TYPE_CHECKING:
     from paxos.client.aio import AsyncClient
     from paxos.client.blocking import Client
+    from paxos.client.coordination import Leader, Lock, Session
     from paxos.client.deferred import TwistedClient
     from paxos.client.documents import Document, Record
+    from paxos.machine.base import NotYet, StateMachine
+    from paxos.node.config import StartError
+    from paxos.node.service import NodeService
 else:
 
     def __getattr__(name):
@@ -47,11 +58,18 @@ __all__ = [
     "Document",
     "Forbidden",
     "InvalidRequest",
+    "Leader",
+    "Lock",
     "LockLost",
+    "NodeService",
     "NotFound",
+    "NotYet",
     "OutcomeUnknown",
     "PaxosError",
     "Record",
+    "Session",
+    "StartError",
+    "StateMachine",
     "TwistedClient",
     "Unavailable",
 ]

@@ -12,12 +12,13 @@ Each `yield` gives back the call's result or raises its error. One operation use
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator
 from functools import wraps
 from random import Random
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
-from paxos.errors import InvalidRequest
+from paxos.errors import InvalidRequest, PaxosError
 from paxos.wire.client import READ_MODES
 
 if TYPE_CHECKING:
@@ -104,14 +105,36 @@ Steps = Generator[Call | Sleep, Any, T]
 StreamSteps = Generator[Call | Sleep | Emit[T], Any, None]
 
 
+def until_emit(steps: StreamSteps[T]) -> Steps[Iterable[T] | None]:
+    """Run a stream as far as its next items. None means that it has ended."""
+    try:
+        step = next(steps)
+        while not isinstance(step, Emit):
+            try:
+                result = yield step
+            except PaxosError as error:
+                step = steps.throw(error)
+            else:
+                step = steps.send(result)
+    except StopIteration:
+        return None
+    return step.items
+
+
 class Front:
     """What an operation may use of its client."""
 
     timeout: float
     random: Random
+    _closed: bool
+    _blocks = False
 
     def _now(self) -> float:
-        """Seconds on a clock that never steps."""
+        """Seconds on a clock that never steps, and counts a suspension where it can."""
+        return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
+
+    def _spawn(self, steps: Steps[None]) -> None:
+        """Run `steps` in the background."""
         raise NotImplementedError
 
     def _run(self, steps: Steps[Any]) -> Any:
@@ -144,7 +167,7 @@ class operation(Generic[P, T]):
     def __get__(self, front: Any, owner: type) -> Any:
         if front is None:
             return self
-        method = wraps(self.steps)(front._method(self.steps))
+        method: Any = wraps(self.steps)(front._method(self.steps))
         # From now on the client's class has a plain method, and this is not called again.
         setattr(type(front), self.steps.__name__, method)
         return method.__get__(front)

@@ -24,7 +24,7 @@ class FramedProtocol(Protocol):
         self.closed = False
         self._reader = FrameReader()
         self._tcp: Any = None
-        self._paused = False
+        self.paused = False
         self._successor: FramedProtocol | None = None
 
     def frame_received(self, payload: bytes) -> None:
@@ -66,13 +66,13 @@ class FramedProtocol(Protocol):
         return len(self._reader)
 
     def pause_reading(self) -> None:
-        if not self._paused and not self.closed:
-            self._paused = True
+        if not self.paused and not self.closed:
+            self.paused = True
             self.transport.pauseProducing()
 
     def resume_reading(self) -> None:
-        if self._paused and not self.closed:
-            self._paused = False
+        if self.paused and not self.closed:
+            self.paused = False
             self.transport.resumeProducing()
             self.dataReceived(b"")
 
@@ -101,14 +101,16 @@ class FramedProtocol(Protocol):
         self.transport.abortConnection()
 
     def makeConnection(self, transport: ITransport) -> None:
-        self.transport = inner = transport
+        self.transport = transport
+        inner: Any = transport
         while isinstance(inner, ProtocolWrapper):
             inner = inner.transport
         if isinstance(inner, tcp.Connection):
             self._tcp = inner
             inner.setTcpNoDelay(True)
         self.transport.registerProducer(self, True)
-        super().makeConnection(transport)
+        self.connected = True
+        self.connectionMade()
 
     def dataReceived(self, data: bytes) -> None:
         if self._successor is not None:
@@ -116,7 +118,7 @@ class FramedProtocol(Protocol):
             return
         self._reader.feed(data)
         try:
-            while self._reader and not self._paused and not self.closed:
+            while self._reader and not self.paused and not self.closed:
                 payload = self._reader.next(self.max_frame_bytes)
                 if payload is None:
                     self.frame_incomplete()

@@ -10,6 +10,7 @@ from paxos.wire.frames import FrameError, pack, unpack
 
 VERSION = 1
 READ_MODES = ("current", "quorum", "stale")
+CHANGING_VERBS = ("remove", "transfer")  # the admin verbs that do more than look
 REGISTRATION = 0  # the number under which a registration is answered
 NONCE_BYTES = 16
 MAX_CLIENT_ID_BYTES = 64

@@ -1,0 +1,93 @@
+"""What the three clients share: their arguments, and the operations that need no document."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from random import SystemRandom
+from typing import TYPE_CHECKING, Any
+
+from paxos.client.coordination import Coordination
+from paxos.client.core import Core, Dial
+from paxos.client.documents import Documents
+from paxos.client.operation import Admin, Read, Steps, Write, operation
+from paxos.errors import InvalidRequest
+from paxos.host import Clock
+from paxos.wire.address import DEFAULT_NODES, parse_addresses
+from paxos.wire.client import unpack_bounded
+from paxos.wire.frames import pack
+
+if TYPE_CHECKING:
+    from paxos.tls import Credentials
+
+
+class BaseClient(Documents, Coordination):
+    def __init__(
+        self,
+        nodes: str | Iterable[str] = DEFAULT_NODES,
+        timeout: float = 5.0,
+        tls_dir: str | os.PathLike[str] | None = None,
+    ) -> None:
+        """`nodes` is "HOST:PORT,...": any one is enough. `timeout` is in seconds, for each call."""
+        try:
+            self._addresses = parse_addresses(nodes)
+        except (ValueError, TypeError, AttributeError) as error:
+            raise InvalidRequest(f"bad nodes: {error}") from None
+        if not isinstance(timeout, int | float) or not timeout > 0:
+            raise InvalidRequest(f"timeout is a positive number of seconds, not {timeout!r}")
+        self.timeout = timeout
+        self.random = SystemRandom()  # has no state for a forked child to share
+        self._credentials = None if tls_dir is None else _load_credentials(tls_dir)
+        self._closed = False
+        self._prepare()
+
+    def _prepare(self) -> None:
+        raise NotImplementedError
+
+    def _new_core(self, clock: Clock, dial: Dial) -> Core:
+        core = Core(self._addresses, self.timeout, clock, dial, self.random)
+        if self._closed:
+            core.close()
+        return core
+
+    @operation
+    def execute(self, command: object) -> Steps[Any]:
+        """Apply a command to the cluster's state machine, once, and return its result."""
+        return (yield Write(_readable(command)))
+
+    @operation
+    def query(self, query: object, *, consistency: str = "current") -> Steps[Any]:
+        """Put a question to the cluster's state machine."""
+        return (yield Read(_readable(query), consistency, patient=False))
+
+    @operation
+    def admin(self, verb: str, argument: object = None) -> Steps[Any]:
+        if not isinstance(verb, str):
+            raise InvalidRequest(f"an admin verb is text, not {verb!r}")
+        return (yield Admin(verb, _readable(argument)))
+
+    @operation
+    def status(self) -> Steps[dict[str, Any]]:
+        """The leader and the members, as one node sees them."""
+        status: dict[str, Any] = yield Admin("status")
+        return status
+
+
+def _readable(body: object) -> object:
+    """msgpack packs things that it cannot unpack, and a node hangs up on a frame that has one."""
+    try:
+        unpack_bounded(pack([[[body]]]))  # as deep as it will lie in its frame
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InvalidRequest(f"msgpack cannot carry this request: {error}") from None
+    return body
+
+
+def _load_credentials(tls_dir: str | os.PathLike[str]) -> Credentials:
+    from paxos.tls import Credentials, TLSError  # `ssl` is slow to import
+
+    credentials = Credentials(tls_dir)
+    try:
+        credentials.client_context()
+    except TLSError as error:
+        raise InvalidRequest(str(error)) from None
+    return credentials

@@ -1,0 +1,5 @@
+"""The side of a node that faces clients."""
+
+from paxos.node.clients.server import ClientServer
+
+__all__ = ["ClientServer"]
