@@ -196,11 +196,6 @@ class Folder:
     def save(self, identity: Identity) -> None:
         save_identity(self.disk, identity)
 
-    def open(self) -> None:
-        """What the real folder does as it is opened."""
-        self.disk.sync_folder()
-        self.backend.reopen()
-
     def set_aside(self) -> Path:
         self.disk = Disk()
         self.backend = Backend(self.disk)

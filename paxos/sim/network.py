@@ -6,14 +6,16 @@ overtake each other freely.
 
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from random import Random
 from typing import Any
+from zlib import crc32
 
 from twisted.internet.address import IPv4Address
 from twisted.internet.error import ConnectionDone, ConnectionLost
 from twisted.python.failure import Failure
 
-from paxos.sim.scheduler import Process, Scheduler
+from paxos.sim.scheduler import Event, Process, Scheduler
 
 RETRANSMIT_S = 0.2
 SEND_BUFFER_BYTES = 65536
@@ -30,12 +32,12 @@ class Network:
         self.slow: dict[tuple[str, str], float] = {}  # Seconds added, by (source, target).
         self.cuts: set[tuple[str, str]] = set()
         self.sockets: dict[Socket, None] = {}  # A set with a repeatable order.
-        # Sees every frame as it is written, and returns whether to let it go.
-        self.tap: Callable[[Socket, bytes], bool] = lambda socket, frame: True
+        self.digest = 0  # Of every byte written, and when.
         self._listeners: dict[str, tuple[Process, Callable[[], Any]]] = {}
 
-    def listen(self, process: Process, address: str, protocol: Callable[[], Any]) -> None:
-        self._listeners[address] = process, protocol
+    def listen(self, process: Process, address: str, accept: Callable[[], Any]) -> Event:
+        self._listeners[address] = process, accept
+        return lambda: self._listeners.pop(address, None)
 
     def connect(
         self, process: Process, address: str, protocol: Any, failed: Callable[[str], object]
@@ -83,6 +85,14 @@ class Network:
         return any(each.alive and each.name == name for each, _ in self._listeners.values())
 
 
+class Interface:
+    """The network as one process uses it."""
+
+    def __init__(self, network: Network, process: Process) -> None:
+        self.listen = partial(network.listen, process)
+        self.connect = partial(network.connect, process)
+
+
 class Socket:
     """One end of a connection, with as much of Twisted's transport interface as we use."""
 
@@ -94,7 +104,6 @@ class Socket:
         self.protocol: Any = None
         self.disconnecting = False
         self.vanished = False
-        self._unframed = b""
         self._stalled: list[bytes] = []  # Written into a cut link.
         self._incoming: deque[tuple[float, bytes]] = deque()
         self._unread_bytes = 0  # Written here, and not yet read at the other end.
@@ -110,14 +119,11 @@ class Socket:
         self._read()
 
     def write(self, data: bytes) -> None:
-        if self.disconnecting:
+        if self.disconnecting or not data:
             return
-        data = self._unframed + data
-        while len(data) >= (size := 4 + int.from_bytes(data[:4])):
-            frame, data = data[:size], data[size:]
-            if self.network.tap(self, frame):
-                self.transmit(frame)
-        self._unframed = data
+        network = self.network
+        network.digest = crc32(data, hash((network.digest, network.scheduler.now)))
+        self._transmit(data)
         if self._unread_bytes > SEND_BUFFER_BYTES and self._producer and not self._producer_paused:
             self._producer_paused = True
             self._producer.pauseProducing()
@@ -128,7 +134,7 @@ class Socket:
     def loseConnection(self) -> None:
         if not self.disconnecting:
             self.disconnecting = True
-            self.transmit(CLOSED)
+            self._transmit(CLOSED)
             self._lose(0.0, ConnectionDone())
 
     def abortConnection(self) -> None:
@@ -154,7 +160,7 @@ class Socket:
     def getHost(self) -> IPv4Address:
         return IPv4Address("TCP", self.process.name, 0)
 
-    def transmit(self, data: bytes) -> None:
+    def _transmit(self, data: bytes) -> None:
         self._unread_bytes += len(data)
         if self._stalled or not self.network.reaches(self.process.name, self.other.process.name):
             self._stalled.append(data)
@@ -187,7 +193,7 @@ class Socket:
                 self._lose(network.latency_s, ConnectionLost())
             return
         parts = [data]
-        if network.splits and data and network.random.random() < network.splits:
+        if network.splits and len(data) > 1 and network.random.random() < network.splits:
             middle = network.random.randrange(1, len(data))
             parts = [data[:middle], data[middle:]]
         for part in parts:

@@ -61,15 +61,20 @@ class Process:
         self.alive = True
         self.paused = False
         self.stall_s = 0.0  # Freeze for this long in mid-step, just after reading the clock.
-        self._stepping = False
+        self.stepping = False
         self._on_error = on_error
         self._overdue: list[Event] = []
         self._rate = 1.0
         self._offset_s = 0.0
 
+    @property
+    def reading(self) -> float:
+        """The clock as an observer sees it."""
+        return self._offset_s + self.scheduler.now * self._rate
+
     def now(self) -> float:
-        reading = self._offset_s + self.scheduler.now * self._rate
-        if self.stall_s and self._stepping:
+        reading = self.reading
+        if self.stall_s and self.stepping:
             self._stall()
         return reading
 
@@ -84,10 +89,10 @@ class Process:
     def step(self, event: Event) -> None:
         if not self.alive:
             return
-        if self.paused or self._stepping:
+        if self.paused or self.stepping:
             self._overdue.append(event)
             return
-        self._stepping = True
+        self.stepping = True
         try:
             event()
         except Halt:
@@ -97,7 +102,7 @@ class Process:
                 raise
             self._on_error(error)
         finally:
-            self._stepping = False
+            self.stepping = False
 
     def resume(self, random: Random | None = None) -> None:
         """Run what fell due during a pause; with `random`, in any order."""

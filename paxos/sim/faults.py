@@ -1,0 +1,245 @@
+"""The faults that a seed deals out. Each run uses only some kinds, so that each gets its turn."""
+
+from collections.abc import Callable
+from functools import partial
+
+from paxos.client.operation import Admin
+from paxos.consensus import messages
+from paxos.consensus.membership import MemberType
+from paxos.consensus.timing import DRIFT_MARGIN
+from paxos.sim.cluster import Cluster
+from paxos.sim.host import Host
+from paxos.sim.mail import Letter, Rule
+from paxos.sim.scheduler import Event
+from paxos.sim.workload import Workload
+
+MAX_HOSTS = 8
+_PIVOTAL = (
+    *(messages.Prepare, messages.Promise, messages.Accept, messages.Accepted, messages.Released),
+    *(messages.Invalidate, messages.Invalidated, messages.Fetched, messages.Chunk),
+)
+_OTHER = (messages.Heartbeat, messages.Grant, messages.LeaseRequest, messages.Forward)
+
+
+class Faults:
+    def __init__(self, cluster: Cluster, workload: Workload) -> None:
+        self._cluster, self._workload = cluster, workload
+        self._random = random = cluster.random
+        self._active = True
+        self.lost: set[str] = set()  # Identities whose storage was wiped or damaged.
+        self._removing: set[str] = set()
+        self._operator = cluster.client(timeout_s=1.0)
+        self._blows: list[Callable[[Host], None]] = [
+            *(self.kill, self.cut_power, self.tear_write, self.pause, self.freeze_in_mid_step),
+            *(self.isolate, self.cut_link, self.slow_disk),
+        ]
+        kinds: list[Callable[[Host], None]] = [
+            *self._blows,
+            *(self.blackout, self.terminate, self.partition, self.slow_link, self.reset),
+            *(self.full_disk, self.drift, self.meddle, self.ambush, self.transfer),
+            *(self.join, self.remove, self.wipe, self.flip_bit),
+        ]
+        self._kinds = random.sample(kinds, random.randint(2, len(kinds) // 2))
+        self._interval_s = random.choice((0.05, 0.15, 0.4))
+
+    def start(self) -> None:
+        network, random = self._cluster.network, self._random
+        network.latency_s = random.choice((0.0001, 0.0005, 0.003, 0.01))
+        network.loss = random.choice((0, 0, 0.003, 0.03))
+        network.splits = random.choice((0, 0, 0.05))
+        for host in self._cluster.hosts.values():
+            host.sync_s = random.choice((0.0002, 0.001, 0.005))
+            self.drift(host)
+        self._cluster.note("faults: " + ", ".join(kind.__name__ for kind in self._kinds))
+        self._later(random.choice((0.0, 0.8, 0.8)), self._strike)  # Some strike during formation.
+
+    def stop(self) -> None:
+        """Deal no more faults, and repair none."""
+        self._active = False
+        self._cluster.network.loss = 0.0
+        self._cluster.mail.rules.clear()
+
+    def _strike(self) -> None:
+        random, leader = self._random, self._cluster.leader()
+        hosts = list(self._cluster.hosts.values())
+        self._later(random.expovariate(1 / self._interval_s), self._strike)
+        victim = leader if leader and random.random() < 0.4 else random.choice(hosts)
+        self._deal(random.choice(self._kinds), victim)
+
+    def _deal(self, fault: Callable[[Host], None], host: Host) -> None:
+        self._cluster.note(f"fault: {fault.__name__} {host.name}")
+        self._cluster.counters[fault.__name__] += 1
+        fault(host)
+
+    def _later(self, delay_s: float, event: Event) -> None:
+        self._cluster.scheduler.after(delay_s, lambda: self._active and event())
+
+    def _a_while_s(self) -> float:
+        """Mostly around a lease term or an election time-out, where the races are."""
+        return self._random.choice((0.01, 0.1, 0.3, 0.3, 1.0)) * self._random.uniform(0.5, 1.5)
+
+    def _mend(self, repair: Event) -> None:
+        self._later(self._a_while_s(), repair)
+
+    def _other(self, host: Host) -> str:
+        return self._random.choice(
+            [name for name in self._cluster.hosts if name != host.name] or "z"
+        )
+
+    # Processes
+
+    def kill(self, host: Host) -> None:
+        host.kill()
+        self._mend(host.start)
+
+    def cut_power(self, host: Host) -> None:
+        host.cut_power(self._random.choice((0.0, 0.5, 0.9)))
+        self._mend(host.start)
+
+    def blackout(self, host: Host) -> None:
+        for each in self._cluster.hosts.values():
+            self.cut_power(each)
+
+    def terminate(self, host: Host) -> None:
+        host.terminate()
+        self._keep_starting(host)
+
+    def pause(self, host: Host) -> None:
+        host.pause()
+        self._mend(host.resume)
+
+    def freeze_in_mid_step(self, host: Host) -> None:
+        host.life.stall_s = self._a_while_s()
+
+    def drift(self, host: Host) -> None:
+        """The fastest clock gains on the slowest by just under the margin."""
+        host.clock_rate = 1 + 0.48 * DRIFT_MARGIN * self._random.choice((-1, 0, 1))
+        host.life.set_clock(host.life.reading, host.clock_rate)
+
+    def _keep_starting(self, host: Host) -> None:
+        for attempt in range(1, 8):
+            self._later(0.003 * 3**attempt, host.start)
+
+    # Disks
+
+    def tear_write(self, host: Host) -> None:
+        host.die_at_disk(self._random.randrange(8), self._random.choice((None, 0.0, 0.5, 0.9)))
+        self._keep_starting(host)
+
+    def slow_disk(self, host: Host) -> None:
+        host.sync_s = self._random.choice((0.02, 0.1, 1.0))
+        self._mend(partial(setattr, host, "sync_s", 0.001))
+
+    def full_disk(self, host: Host) -> None:
+        host.folder.disk.full = True
+        self._mend(partial(setattr, host.folder.disk, "full", False))
+        self._keep_starting(host)
+
+    def wipe(self, host: Host) -> None:
+        if self._may_lose(host):
+            self.lost.add(host.replica.id)
+            host.wipe()
+            self._mend(host.start)
+
+    def flip_bit(self, host: Host) -> None:
+        """Anywhere but in the log's last group, where damage cannot be told from a torn write."""
+        if not self._may_lose(host):
+            return
+        self.lost.add(host.replica.id)
+        host.damaged = True
+        disk, backend = host.folder.disk, host.folder.backend
+        if backend.rows and self._random.random() < 0.5:
+            key = self._random.choice(list(backend.rows))
+            stored = backend.rows[key]
+            backend.rows = backend.rows | {key: bytes([stored[0] ^ 1]) + stored[1:]}
+        else:
+            oldest, *later = [name for name in disk.list() if name.startswith("log-")]
+            disk.flip_bit(oldest, self._random.randrange(4096 if len(later) > 1 else 32))
+        if self._random.random() < 0.5:
+            self.kill(host)
+
+    # The network
+
+    def isolate(self, host: Host) -> None:
+        self._cut([host.name], list(self._cluster.hosts))
+
+    def partition(self, host: Host) -> None:
+        names = list(self._cluster.hosts)
+        side = self._random.sample(names, len(names) // 2)
+        bridges = self._random.choice(([], [host.name]))
+        self._cut(side, [name for name in names if name not in side + bridges])
+
+    def cut_link(self, host: Host) -> None:
+        self._cut([host.name], [self._other(host)])
+
+    def _cut(self, one: list[str], other: list[str]) -> None:
+        network = self._cluster.network
+        before = network.cuts
+        if self._random.random() < 0.5:
+            one, other = other, one
+        self._cluster.cut(one, other, both_ways=self._random.random() < 0.6)
+        added = network.cuts - before
+        self._cluster.note(f"cut: {' '.join(sorted(map('>'.join, added)))}")
+        self._mend(lambda: network.set_cuts(network.cuts - added))
+
+    def slow_link(self, host: Host) -> None:
+        slow, link = self._cluster.network.slow, (host.name, self._other(host))
+        slow[link] = self._a_while_s() / 2
+        self._mend(partial(slow.pop, link, None))
+
+    def reset(self, host: Host) -> None:
+        for socket in list(self._cluster.network.sockets):
+            if socket.process is host.life and self._random.random() < 0.5:
+                socket.reset()
+
+    def meddle(self, host: Host) -> None:
+        """Lose, delay and repeat single messages of a few kinds."""
+
+        def action(letter: Letter) -> bool:
+            for _ in range(self._random.choice((0, 1, 1, 2))):
+                self._later(self._a_while_s() * self._random.random(), letter.deliver)
+            return self._random.random() < 0.2
+
+        kinds = tuple(self._random.sample(_PIVOTAL + _OTHER, 3))
+        sender, to = self._random.choice(((host.name, None), (None, host.name), (None, None)))
+        self._mend(self._cluster.mail.hold(kinds, sender, to, action=action).lift)
+
+    def ambush(self, host: Host) -> None:
+        """Strike one end of the next message of some kind, just as it is sent."""
+
+        def action(letter: Letter) -> bool:
+            rule.lift()
+            victim = self._cluster[self._random.choice((letter.sender, letter.to))]
+            delay_s = self._random.choice((0, 2 * self._cluster.network.latency_s))
+            self._later(delay_s, partial(self._deal, self._random.choice(self._blows), victim))
+            return True
+
+        rule: Rule = self._cluster.mail.hold(self._random.choice(_PIVOTAL), action=action)
+
+    # Membership
+
+    def join(self, host: Host) -> None:
+        if len(self._cluster.hosts) < MAX_HOSTS and self._cluster.audit.log:
+            types: tuple[MemberType, ...] = ("full", "full", "full", "witness", "read-only")
+            self._workload.read_through(self._cluster.join(self._random.choice(types)).name)
+
+    def remove(self, host: Host) -> None:
+        if not self._unreplaced() and self._cluster.audit.membership.named(host.name):
+            self._removing.add(host.name)
+            self._operator.call(Admin("remove", host.name))
+
+    def transfer(self, host: Host) -> None:
+        self._operator.call(Admin("transfer", host.name))
+
+    def _unreplaced(self) -> bool:
+        return not self.lost.issubset(self._cluster.audit.membership.retired)
+
+    def _may_lose(self, host: Host) -> bool:
+        """Only one disk at a time, and only where the others are a majority that holds the data."""
+        membership = self._cluster.audit.membership
+        if not host.serving or not membership.get(host.replica.id) or self._unreplaced():
+            return False
+        if any(membership.named(name) for name in self._removing) or host.name in self._removing:
+            return False
+        copies = [member for member in membership.members if member.may_lead]
+        return bool(self._cluster.audit.log) and len(membership.voters) >= 3 and len(copies) >= 2

@@ -1,0 +1,206 @@
+"""A machine that runs one production Node, and everything that can happen to it."""
+
+from __future__ import annotations
+
+import errno
+from collections.abc import Iterable
+from functools import partial
+from random import Random
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from paxos.consensus.messages import Message
+from paxos.documents.store import DocumentStore
+from paxos.node.config import Config
+from paxos.node.node import Node
+from paxos.node.replica import Replica
+from paxos.sim.disk import Folder
+from paxos.sim.mail import Letter
+from paxos.sim.network import Interface
+from paxos.sim.scheduler import Halt, Process, Violation
+from paxos.sim.worker import Worker
+from paxos.storage.disk import Damage
+
+if TYPE_CHECKING:
+    from paxos.sim.cluster import Cluster
+
+
+class Life(Process):
+    host: Host
+
+
+class ObservedReplica(Replica):
+    """Reports to the audit, and sends through the mail rules. It decides nothing."""
+
+    def __init__(self, *, clock: Life, **arguments: Any) -> None:
+        self.life, self.host = clock, clock.host
+        self._cluster, self._audit = self.host.cluster, self.host.cluster.audit
+        self._cluster.hosts_by_id[arguments["me"].id] = self.host
+        super().__init__(clock=clock, **arguments)
+        self._audit.recovered(self)
+
+    def broadcast(self, to: Iterable[str], message: Message) -> None:
+        recipients = list(to)
+        self._audit.sending(self, recipients, message)
+        if self._cluster.mail.rules:
+            recipients = [each for each in recipients if self._lets_through(each, message)]
+        super().broadcast(recipients, message)
+
+    def receive(self, sender: str, message: Message) -> None:
+        self._audit.receiving(self, message, partial(super().receive, sender, message))
+
+    def apply(self, released: Iterable[tuple[int, bytes]]) -> None:
+        super().apply(self._audit.applying(self, released))
+
+    def _lets_through(self, to: str, message: Message) -> bool:
+        host = self._cluster.hosts_by_id.get(to)
+        if host is None:
+            return True
+
+        def deliver() -> None:
+            if host.serving and host.replica.id == to:
+                receive = partial(host.replica.receive, self.id, message)
+                self._cluster.scheduler.after(0.0, receive, host.life)
+
+        return self._cluster.mail.lets_through(Letter(self.host.name, host.name, message, deliver))
+
+
+class Host:
+    def __init__(self, cluster: Cluster, config: Config) -> None:
+        self.cluster, self.config, self.name = cluster, config, config.name
+        self.folder = Folder()
+        self.clock_rate = 1.0
+        self.sync_s = 0.0005  # The mean time that a worker's job takes.
+        self.damaged = False  # Whether the node has cause to report damage.
+        self.workers: dict[str, Worker] = {}
+        self.life = Life(cluster.scheduler, self.name)
+        self.life.alive = False
+        self._node: Node | None = None
+        self._random = Random(cluster.random.getrandbits(64))
+
+    @property
+    def up(self) -> bool:
+        return self.life.alive
+
+    @property
+    def serving(self) -> bool:
+        """Whether it is up and has found its cluster."""
+        return self.up and self._node is not None and self._node.replica is not None
+
+    @property
+    def replica(self) -> ObservedReplica:
+        if self._node is None or not isinstance(self._node.replica, ObservedReplica):
+            raise RuntimeError(f"{self.name} runs no replica")
+        return self._node.replica
+
+    def start(self) -> None:
+        if self.up:
+            return
+        self.cluster.note(f"{self.name} starts")
+        self.life = life = Life(self.cluster.scheduler, self.name, self._failed)
+        life.host = self
+        life.set_clock(self._random.uniform(0, 1000), self.clock_rate)
+        self.workers = {}
+        self.folder.backend.reopen()
+        self._node = Node(
+            self.config,
+            self.folder,
+            DocumentStore(),
+            life,
+            Interface(self.cluster.network, life),
+            self._worker,
+            Random(self._random.getrandbits(64)),
+            self._fail,
+        )
+        life.step(self.folder.disk.sync_folder)  # As the real folder does when it is opened.
+        life.step(self._node.start)
+
+    def kill(self) -> None:
+        """kill -9. Unsynced writes stay in the page cache, for a later power cut to lose."""
+        self._die("is killed", silently=False)
+
+    def cut_power(self, survival: float = 0.0) -> None:
+        """`survival` is the chance that each unsynced sector is on the disk anyway."""
+        self._die("loses power", silently=True)
+        self.folder.disk.lose_power(self._random, survival)
+
+    def restart(self) -> None:
+        self.cut_power()
+        self.start()
+
+    def terminate(self) -> None:
+        """SIGTERM."""
+
+        def stop() -> None:
+            node.stop()
+            self._die("has stopped", silently=False)
+
+        if (node := self._node) is not None:
+            self.cluster.scheduler.after(0.0, lambda: node.hand_over(stop), self.life)
+
+    def wipe(self) -> None:
+        self._die("loses its disk", silently=True)
+        self.folder = Folder()
+
+    def die_at_disk(self, operations: int, survival: float | None) -> None:
+        """Die just before a later disk operation: killed or, with `survival`, by a power cut."""
+
+        def count() -> None:
+            nonlocal operations
+            operations -= 1
+            if operations < 0:
+                self.spare_disk()
+                self.kill() if survival is None else self.cut_power(survival)
+                raise Halt
+
+        self.folder.disk.before_change = count
+
+    def spare_disk(self) -> None:
+        self.folder.disk.before_change = lambda: None
+
+    def pause(self) -> None:
+        self.life.paused = True
+
+    def resume(self) -> None:
+        self.life.resume(self._random)
+
+    def hold_syncs(self) -> None:
+        """Nothing more reaches the acceptor log's files until `release_syncs` or a restart."""
+        self.workers["log"].hold()
+
+    def release_syncs(self) -> None:
+        self.workers["log"].release()
+
+    def checkpoint(self) -> None:
+        """Run the cluster until all that this node has applied is in a checkpoint."""
+        done: list[bool] = []
+        self.life.step(lambda: self.replica.checkpoints.when_current(lambda: done.append(True)))
+        self.cluster.wait(lambda: done)
+
+    def _worker(self, name: str) -> Worker:
+        def duration_s() -> float:
+            return self._random.expovariate(1 / self.sync_s)
+
+        return self.workers.setdefault(name, Worker(self.life, duration_s))
+
+    def _die(self, how: str, silently: bool) -> None:
+        if self.up:
+            self.cluster.note(f"{self.name} {how}")
+            if self.serving:
+                self.cluster.counters.update(self.replica.counters)
+            self.life.alive, self._node = False, None
+            self.cluster.network.drop_sockets(self.life, silently)
+
+    def _fail(self, error: Exception) -> NoReturn:
+        self._failed(error)
+        raise Halt
+
+    def _failed(self, error: Exception) -> None:
+        if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+            self._die("stops: its disk is full", silently=False)
+        elif isinstance(error, Damage) and self.damaged:
+            self._die(f"sets its folder aside: {error}", silently=False)
+            self.folder.set_aside()
+            self.damaged = False
+            self.cluster.scheduler.after(0.01, self.start)
+        else:
+            raise Violation(f"{self.name} stopped with {error!r}") from error

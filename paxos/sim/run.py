@@ -1,0 +1,144 @@
+"""One seed's run: faults under load, then a majority is healed, then everything is."""
+
+from collections import Counter
+from collections.abc import Callable
+from random import Random
+from typing import NamedTuple
+
+from paxos.consensus.membership import Membership, MemberType, is_majority
+from paxos.sim.cluster import ROOMY, TINY, Cluster
+from paxos.sim.faults import Faults
+from paxos.sim.host import Host
+from paxos.sim.scheduler import Violation
+from paxos.sim.workload import Workload
+
+PROGRESS_S = 10.0  # For a healed majority to serve again.
+CONVERGENCE_S = 20.0  # For a healed cluster to bring every member up to date.
+
+
+class Outcome(NamedTuple):
+    digest: int  # Of all the traffic and its timing.
+    counters: Counter[str]
+
+
+def run_seed(seed: int, trace: Callable[[str], object] | None = None) -> Outcome:
+    """Raises Violation."""
+    random = Random(f"shape {seed}")
+    size = random.choices((1, 2, 3, 4, 5, 7), (3, 2, 62, 5, 25, 3))[0]
+    types: dict[str, MemberType] = {}
+    if size > 2 and random.random() < 0.2:
+        types = dict.fromkeys("ce"[: (size - 1) // 2], "witness")
+    with Cluster(size, seed, types, TINY if random.random() < 0.7 else ROOMY, trace) as cluster:
+        cluster.note(f"{size} founders; witnesses: {', '.join(types) or 'none'}")
+        workload = Workload(cluster)
+        faults = Faults(cluster, workload)
+        faults.start()
+        for host in cluster.hosts.values():
+            host.start()
+        cluster.scheduler.after(0.5, workload.start)
+        cluster.run(random.choice((2.0, 2.0, 3.0, 3.0, 6.0)))
+        faults.stop()
+        try:
+            _heal_a_majority(cluster, faults.lost)
+            workload.running = False
+            _heal_all(cluster)
+            workload.finish(CONVERGENCE_S)
+        finally:
+            for host in cluster.hosts.values():
+                cluster.note(_describe(host))
+        _checkpoint_all(cluster)
+    for host in cluster.hosts.values():
+        host.kill()
+    cluster.counters["slots"] = len(cluster.audit.log)
+    cluster.counters["answers"] = sum(record.result is not None for record in cluster.history)
+    return Outcome(cluster.network.digest, cluster.counters)
+
+
+def _repair(cluster: Cluster, names: list[str]) -> None:
+    network = cluster.network
+    network.set_cuts({link for link in network.cuts if not set(link) <= set(names)})
+    network.slow = {link: s for link, s in network.slow.items() if not set(link) <= set(names)}
+    for name in names:
+        host = cluster[name]
+        host.folder.disk.full, host.sync_s, host.life.stall_s = False, 0.001, 0.0
+        host.spare_disk()
+        host.resume()
+        host.start()
+        cluster.scheduler.after(0.5, host.start)  # It may be in the middle of a hand-over.
+
+
+def _heal_a_majority(cluster: Cluster, lost: set[str]) -> None:
+    """The rest stay as broken as they are, or are killed. Writes and reads must go on."""
+    random, audit = cluster.random, cluster.audit
+    if not audit.log:  # It takes every founder to form a cluster.
+        _repair(cluster, list(cluster.hosts))
+        cluster.wait(lambda: audit.log, PROGRESS_S, "the cluster to form")
+    order = random.sample(list(cluster.hosts), len(cluster.hosts))
+    healed: list[str] = []
+
+    def heal(membership: Membership) -> None:
+        sound = {each.name: each for each in membership.members if each.id not in lost}
+        for name in order:
+            members = [sound[each] for each in healed if each in sound]
+            enough = is_majority([member.id for member in members], membership.voters)
+            if enough and any(member.may_lead for member in members):
+                return
+            if name in sound and sound[name].voting and name not in healed:
+                healed.append(name)
+                cluster.note(f"healing {name}")
+                _repair(cluster, healed)
+
+    heal(audit.membership)
+    for name in order:
+        if name not in healed and random.random() < 0.5:
+            cluster[name].kill()
+    client = cluster.client(timeout_s=PROGRESS_S)
+    for call in (lambda: client.save("healed", True), lambda: client.read("healed")):
+        task = call()
+        while not task.done:
+            cluster.run(0.02)
+            heal(audit.membership)  # A change that was in flight may call for one more.
+        if task.error:
+            raise Violation(f"the majority {', '.join(healed)} made no progress: {task.error}")
+
+
+def _heal_all(cluster: Cluster) -> None:
+    """With no new write to prompt it, every member catches up and every newcomer gets its vote."""
+    cluster.note("healing all")
+    _repair(cluster, list(cluster.hosts))
+    deadline = cluster.scheduler.now + CONVERGENCE_S
+    while waiting := [host.name for host in cluster.hosts.values() if not _settled(cluster, host)]:
+        if cluster.scheduler.now > deadline:
+            raise Violation(f"{', '.join(waiting)} did not catch up in a healed cluster")
+        cluster.run(0.02)
+
+
+def _settled(cluster: Cluster, host: Host) -> bool:
+    if not host.serving:
+        return False
+    replica, membership = host.replica, cluster.audit.membership
+    if replica.id in membership.retired:
+        return True
+    member = membership.get(replica.id)
+    admitted = member is not None and (member.voting or member.type == "read-only")
+    return admitted and replica.executor.applied == len(cluster.audit.log)
+
+
+def _checkpoint_all(cluster: Cluster) -> None:
+    """So that the judge sees every replica's final state."""
+    for host in cluster.hosts.values():
+        if host.serving and not host.damaged:
+            host.checkpoint()
+            cluster.audit.saw_checkpoint(host)
+
+
+def _describe(host: Host) -> str:
+    if not host.serving:
+        return f"{host.name}: {'has found no cluster' if host.up else 'down'}"
+    replica, acceptor = host.replica, host.replica.acceptor
+    members = " ".join(m.name + ("" if m.voting else "?") for m in replica.membership.members)
+    return (
+        f"{host.name}: {replica.me.type}{', leading' if replica.leader else ''}, promised round "
+        f"{acceptor.promised.round}, log {replica.log.first}-{acceptor.released}, votes "
+        f"{sorted(acceptor.votes)}, members {members}"
+    )

@@ -1,0 +1,155 @@
+"""Seeded clients: readers, writers, a bank, a log, a watcher and rivals for a lock."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from itertools import count, pairwise
+from types import SimpleNamespace
+from typing import Any
+
+from paxos.client.documents import Documents
+from paxos.client.operation import Read, Sleep, Steps, Write, until_emit
+from paxos.consensus.timing import DRIFT_MARGIN
+from paxos.errors import Conflict, LockLost, NotFound, OutcomeUnknown, Unavailable
+from paxos.sim.client import Client, Task
+from paxos.sim.cluster import Cluster
+from paxos.sim.scheduler import Violation
+
+ACCOUNTS = ("bank/x", "bank/y", "bank/z")
+SESSION_S = 1.0
+WATCHED = "doc/"
+
+Act = Callable[[Client], Steps[None]]
+
+
+class Workload:
+    def __init__(self, cluster: Cluster) -> None:
+        self.running = True
+        self._cluster, self._random = cluster, cluster.random
+        self._keys = [f"{WATCHED}{number}" for number in range(self._random.randint(1, 4))]
+        self._pause_s = self._random.choice((0.03, 0.06, 0.15))
+        self._serial = count(1)
+        self._loops: list[Task] = []
+        self._watches: list[Task] = []
+        self._counted: set[int] = set()
+
+    def start(self) -> None:
+        random = self._random
+        for name in self._cluster.hosts:
+            self.read_through(name)
+        acts: list[Act] = [self._write, self._write]
+        for extra in ([self._transfer] * 2, [self._append], [self._count_under_lock] * 2):
+            if random.random() < 0.3:
+                acts += extra
+        for act in acts:
+            client = self._cluster.client(timeout_s=random.choice((0.3, 1.0, 3.0)))
+            for _ in range(random.choice((1, 1, 2))):
+                self._loops.append(client.run(self._repeat(client, act)))
+        if random.random() < 0.3:
+            client = self._cluster.client(timeout_s=60)
+            self._watches.append(client.watch(WATCHED, after=0))
+
+    def read_through(self, name: str) -> None:
+        """A reader that knows one node, and so stays with it when it is cut off or frozen."""
+        if self._cluster[name].config.type != "witness":
+            client = self._cluster.client(name, timeout_s=1.0)
+            self._loops.append(client.run(self._repeat(client, self._read)))
+
+    def finish(self, limit_s: float) -> None:
+        """On a healed cluster: every loop ends, and each watcher sees all that was acknowledged."""
+        cluster = self._cluster
+        self.running = False
+        saved = {
+            record.result
+            for record in cluster.history
+            if record.body[0] == "save" and record.body[1].startswith(WATCHED) and record.result
+        }
+        for watch in self._watches:
+            cluster.wait(partial(_has_seen, watch, max(saved, default=0)), limit_s, "a watcher")
+            revisions = [change.revision for change in watch.items]
+            if saved - set(revisions) or any(a >= b for a, b in pairwise(revisions)):
+                raise Violation(f"a watcher saw revisions {revisions}; {sorted(saved)} were saved")
+        for loop in self._loops:
+            if loop.error:
+                raise Violation(f"a client got {loop.error!r}")
+
+    def _repeat(self, client: Client, act: Act) -> Steps[None]:
+        while self.running:
+            with suppress(Conflict, NotFound, OutcomeUnknown, Unavailable):
+                yield from act(client)
+            yield Sleep(client.random.expovariate(1 / self._pause_s))
+
+    def _read(self, client: Client) -> Steps[None]:
+        mode = client.random.choices(("current", "quorum", "stale"), (8, 2, 1))[0]
+        if client.random.random() < 0.85:
+            yield from Documents.read.steps(
+                client, client.random.choice(self._keys), consistency=mode
+            )
+        elif client.random.random() < 0.5:
+            yield Read(("list", WATCHED), mode)
+        else:
+            accounts = yield from until_emit(
+                Documents.list.steps(client, "bank/", consistency=mode)
+            )
+            if sum(account.value[0] for account in accounts or ()):
+                raise Violation(f"a listing shows part of a transaction: {accounts}")
+
+    def _write(self, client: Client) -> Steps[None]:
+        random = client.random
+        key, choice = random.choice(self._keys), random.random()
+        # No two values are alike, and some span several sectors.
+        value = [next(self._serial), "x" * random.choice((0, 0, 0, 100, 1500))]
+        if choice < 0.7:
+            yield from Documents.save.steps(client, key, value)
+        elif choice < 0.9:
+            old = yield from Documents.read.steps(client, key)
+            yield from Documents.save.steps(client, key, value, if_revision=old.revision)
+        else:
+            yield from Documents.delete.steps(client, key)
+
+    def _transfer(self, client: Client) -> Steps[None]:
+        """The accounts always add up to zero."""
+        keys = client.random.sample(ACCOUNTS, 2)
+        found = yield from Documents.read_many.steps(client, keys)
+        yield from Documents.transact.steps(
+            client,
+            expect={key: found[key].revision if key in found else 0 for key in keys},
+            save={
+                key: [(found[key].value[0] if key in found else 0) + amount, next(self._serial)]
+                for key, amount in zip(keys, (-1, 1), strict=True)
+            },
+        )
+
+    def _append(self, client: Client) -> Steps[None]:
+        position = yield from Documents.append.steps(client, "journal", next(self._serial))
+        yield Read(("records", "journal", position))
+
+    def _count_under_lock(self, client: Client) -> Steps[None]:
+        """Increments with no condition but the fence. Some holders dawdle, and some vanish."""
+        random, now = client.random, client.process.now
+        safe_until = now() + SESSION_S / (1 + DRIFT_MARGIN)
+        session = yield Write(("open_session", SESSION_S))
+        try:
+            token = yield Write(("acquire", "lock", session))
+            while not (yield Read(("turn", "lock", token), patient=True)):
+                pass
+            found = yield from Documents.read_many.steps(client, ["counter"])
+            number = found["counter"].value[0] + 1 if found else 1
+            yield Sleep(random.choice((0, 0, 0, 0.05, 1.2 * SESSION_S)))
+            fence: Any = SimpleNamespace(name="lock", token=token)
+            yield from Documents.save.steps(client, "counter", [number, token], fence=fence)
+        except (NotFound, LockLost):
+            if now() < safe_until:
+                raise Violation(f"session {session} expired early") from None
+            raise
+        if number in self._counted:
+            raise Violation(f"two holders of one lock both counted to {number}")
+        self._counted.add(number)
+        if random.random() < 0.9:
+            yield Write(("close_session", session))
+
+
+def _has_seen(watch: Task, revision: int) -> bool:
+    if watch.error:
+        raise Violation(f"a watch ended with {watch.error!r}")
+    return not revision or bool(watch.items and watch.items[-1].revision >= revision)
