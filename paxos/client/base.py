@@ -14,8 +14,6 @@ from paxos.client.operation import Admin, Read, Steps, Write, operation
 from paxos.errors import InvalidRequest
 from paxos.host import Clock
 from paxos.wire.address import DEFAULT_NODES, parse_addresses
-from paxos.wire.client import unpack_bounded
-from paxos.wire.frames import pack
 
 if TYPE_CHECKING:
     from paxos.tls import Credentials
@@ -53,33 +51,24 @@ class BaseClient(Documents, Coordination):
     @operation
     def execute(self, command: object) -> Steps[Any]:
         """Apply a command to the cluster's state machine, once, and return its result."""
-        return (yield Write(_readable(command)))
+        return (yield Write(command))
 
     @operation
     def query(self, query: object, *, consistency: str = "current") -> Steps[Any]:
         """Put a question to the cluster's state machine."""
-        return (yield Read(_readable(query), consistency, patient=False))
+        return (yield Read(query, consistency))
 
     @operation
     def admin(self, verb: str, argument: object = None) -> Steps[Any]:
         if not isinstance(verb, str):
             raise InvalidRequest(f"an admin verb is text, not {verb!r}")
-        return (yield Admin(verb, _readable(argument)))
+        return (yield Admin(verb, argument))
 
     @operation
     def status(self) -> Steps[dict[str, Any]]:
         """The leader and the members, as one node sees them."""
         status: dict[str, Any] = yield Admin("status")
         return status
-
-
-def _readable(body: object) -> object:
-    """msgpack packs things that it cannot unpack, and a node hangs up on a frame that has one."""
-    try:
-        unpack_bounded(pack([[[body]]]))  # as deep as it will lie in its frame
-    except (TypeError, ValueError, OverflowError) as error:
-        raise InvalidRequest(f"msgpack cannot carry this request: {error}") from None
-    return body
 
 
 def _load_credentials(tls_dir: str | os.PathLike[str]) -> Credentials:

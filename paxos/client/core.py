@@ -41,6 +41,7 @@ from paxos.wire.client import (
     NONCE_BYTES,
     READ_MODES,
     REGISTRATION,
+    is_readable,
     with_items,
 )
 from paxos.wire.frames import FrameError, FrameReader, frame, pack, unpack
@@ -273,8 +274,17 @@ class Core:
                 self.lost(reason)
                 if hopeless:
                     self._give_up(lambda call: True, reason, from_wire(code, reason))
+                elif code == InvalidRequest.code:
+                    self._drop_unreadable(reason)
             case _:
                 raise FrameError("it does not speak this protocol")
+
+    def _drop_unreadable(self, reason: str) -> None:
+        """msgpack packs things that it cannot unpack. Such a call must not spoil the others."""
+        unreadable = {call for call in self._unanswered() if not is_readable(call.packed)}
+        for call in unreadable:
+            call.doubt = False
+        self._give_up(unreadable.__contains__, reason, InvalidRequest(reason))
 
     def _handle_results(self, results: list[Any]) -> None:
         self.route.answered()

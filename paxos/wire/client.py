@@ -31,7 +31,7 @@ def with_items(head: list[Any], items: list[bytes]) -> bytes:
 
 def parse_request(payload: bytes) -> list[Any]:
     """A client's frame, if it has one of the right shapes. Commands are checked elsewhere."""
-    message: list[Any] = unpack(payload) if len(payload) < KIB else unpack_bounded(payload)
+    message: list[Any] = unpack(payload) if len(payload) < KIB else _unpack_bounded(payload)
     match message:
         case ["read", mode, list(requests)] if mode in READ_MODES:
             _check_requests(requests)
@@ -48,7 +48,16 @@ def parse_request(payload: bytes) -> list[Any]:
     return message
 
 
-def unpack_bounded(payload: bytes) -> Any:
+def is_readable(request: bytes) -> bool:
+    """Whether a node can unpack a frame that holds this packed `[number, body]`."""
+    try:
+        _unpack_bounded(with_items(["write", b"", 0], [request]))
+    except FrameError:
+        return False
+    return True
+
+
+def _unpack_bounded(payload: bytes) -> Any:
     """One byte can stand for a whole Python list, so a frame's length is not limit enough."""
     items = 0
 

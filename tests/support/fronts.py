@@ -1,0 +1,84 @@
+"""One story for the two clients that do not block. Usage: fronts.py asyncio|twisted NODES [TLS]
+
+It is a program because a reactor runs only once in a process.
+"""
+
+import asyncio
+import sys
+
+import pytest
+
+from paxos import AsyncClient, Conflict, LockLost, NotFound, Unavailable
+
+
+async def story(db, at, start, gather, cancelled):
+    async with db:
+        revisions = await gather([start(db.save(f"{at}/{n:04}", n)) for n in range(2500)])
+        assert len(set(revisions)) == 2500
+        assert [doc.value for doc in await db.list(f"{at}/")] == list(range(2500))
+        assert [doc.value async for doc in db.list(f"{at}/000")] == list(range(10))
+        with pytest.raises(NotFound):
+            await db.read(f"{at}/absent")
+        large = bytes(range(256)) * 20_000
+        revision = await db.save(f"{at}/large", large)
+        assert (await db.read(f"{at}/large", consistency="quorum")).value == large
+        await gather([start(db.update(f"{at}/n", lambda n: n + 1, default=0)) for _ in range(5)])
+        changes = db.watch(f"{at}/", after=revision)
+        assert [(await anext(changes)).value for _ in range(5)] == [1, 2, 3, 4, 5]
+
+        name = f"{at}/lock"
+        async with db.elect(name, "first", ttl=30) as first:
+            with pytest.raises(Conflict):
+                await db.lock(name, wait=0.05).acquire()
+            quitter = db.lock(name, ttl=600)
+            waiting = start(quitter.acquire())
+            while not hasattr(quitter, "token"):
+                await db.status()
+            waiting.cancel()
+            with pytest.raises(cancelled):
+                await waiting
+            second = db.elect(name, "second", ttl=30)
+            waiting = start(second.acquire())
+            assert await db.leader(name) == (first.token, "first")
+        await waiting
+        assert await db.leader(name) == (second.token, "second")
+        with pytest.raises(LockLost):
+            await db.save(f"{at}/fenced", 1, fence=first)
+        async with db.session(ttl=0.6) as session:
+            await db.save(f"{at}/here", 1, session=session)
+        with pytest.raises(NotFound):
+            await db.read(f"{at}/here")
+        waiting = start(anext(db.watch(f"{at}/quiet")))
+        await db.status()
+    with pytest.raises(Unavailable, match="closed"):
+        await waiting
+    assert second.lost
+    print("the end")
+
+
+def main(front, nodes, tls_dir=None):
+    if front == "asyncio":
+        db = AsyncClient(nodes, timeout=20, tls_dir=tls_dir)
+        gather = lambda tasks: asyncio.gather(*tasks)  # noqa: E731
+        asyncio.run(story(db, front, asyncio.create_task, gather, asyncio.CancelledError))
+    else:
+        from twisted.internet import defer, task
+
+        from paxos import TwistedClient
+
+        db = TwistedClient(nodes, timeout=20, tls_dir=tls_dir)
+        tools = defer.ensureDeferred, defer.gatherResults, defer.CancelledError
+        task.react(lambda reactor: story(db, front, *tools))
+
+
+def run_story(*arguments):
+    import subprocess
+
+    # -P: the modules beside this one must not hide the standard library's.
+    command = [sys.executable, "-P", __file__, *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=90)
+    assert (result.stdout, result.stderr, result.returncode) == ("the end\n", "", 0), result.stderr
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
