@@ -99,6 +99,8 @@ def _options(
 ) -> dict[str, object]:
     options = {name: value for name, value in others.items() if value is not None}
     if fence is not None:
+        if not hasattr(fence, "token"):
+            raise InvalidRequest("fence takes a lock that has been acquired, not a bare token")
         options["fence"] = (fence.name, fence.token)
     if session is not None:
         options["session"] = getattr(session, "id", session)

@@ -29,6 +29,7 @@ class History:
         self._journal = state.table("journal")
         self._counters = state.table("counters")
         self._versions = state.table("versions")
+        self._blobs = state.table("blobs")
         self._heads = state.table("heads")
         self._index = state.table("labels")
         self._pack = packer()
@@ -44,6 +45,7 @@ class History:
         # What this batch has made obsolete. A head or an index entry may come back into use, so
         # each is noted with the revision that retired it.
         self.replaced: list[bytes] = []
+        self.replaced_blobs: list[bytes] = []
         self.replaced_bytes = 0
         self.deleted: list[tuple[bytes, bytes]] = []
         self.unlabelled: list[tuple[bytes, bytes]] = []
@@ -77,12 +79,14 @@ class History:
     def end_batch(self, revision: int) -> None:
         count, size = len(self.replaced), self.replaced_bytes
         if count:
-            entry = (revision, size, self.replaced, self.deleted, self.unlabelled)
-            self._journal.put(ordinal(self._next), self._pack(entry))
+            notes = (self.replaced, self.replaced_blobs, self.deleted, self.unlabelled)
+            self._journal.put(ordinal(self._next), self._pack((revision, size, *notes)))
             self._next += 1
             self.versions += count
             self.bytes += size
-            self.replaced, self.replaced_bytes, self.deleted, self.unlabelled = [], 0, [], []
+            self.replaced_bytes = 0
+            for each in notes:
+                each.clear()
         allowance = count + limits.TRIM_STEP_VERSIONS
         while allowance > 0 and self.overfull():
             allowance -= self._drop_oldest()
@@ -97,10 +101,12 @@ class History:
     def _drop_oldest(self) -> int:
         place = ordinal(self._oldest)
         entry: Any = self._journal.get(place)
-        revision, size, replaced, deleted, unlabelled = unpack(entry)
+        revision, size, replaced, blobs, deleted, unlabelled = unpack(entry)
         drop = self._versions.delete
         for version in replaced:
             drop(version)
+        for version in blobs:
+            self._blobs.delete(version)
         for key, at in deleted:
             drop(at + key)
             if (self._heads.get(key) or b"").startswith(at):

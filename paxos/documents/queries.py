@@ -11,7 +11,6 @@ from paxos.documents.versions import (
     LABELS,
     OLD_LABELS,
     PREVIOUS,
-    PUBLIC,
     REVISION,
     VALUE,
     Row,
@@ -27,6 +26,7 @@ _NONE: dict[str, Any] = {}
 class Queries:
     def __init__(self, versions: Versions, history: History, index: LabelIndex) -> None:
         self._versions = versions
+        self._document = versions.document
         self._history = history
         self._index = index
 
@@ -40,7 +40,7 @@ class Queries:
         if row is None or row[VALUE] is None:
             when = "" if at is None else f" at revision {at}"
             raise NotFound(f"no document {name!r}{when}", key=name)
-        return row[:PUBLIC]
+        return self._document(key, row)
 
     def read_many(self, names: list[str], at: int | None = None) -> list[Any]:
         at = self._kept(at)
@@ -49,8 +49,9 @@ class Queries:
         for name in names:
             if page.full:
                 break
-            row = self._versions.as_of(name.encode(), at, page)
-            found.append(row[:PUBLIC] if row and row[VALUE] is not None else None)
+            key = name.encode()
+            row = self._versions.as_of(key, at, page)
+            found.append(self._document(key, row, page) if row and row[VALUE] else None)
         return [at, found]
 
     def listing(self, prefix: str, options: dict[str, Any] = _NONE) -> list[Any]:
@@ -77,7 +78,7 @@ class Queries:
             if row is None:
                 page.passed(work + 1)
             elif row[VALUE] is not None and selector.matches(row[LABELS]):
-                found.append([key.decode(), *row[:PUBLIC]])
+                found.append([key.decode(), *self._document(key, row, page)])
         return [at, found, None]
 
     def history(self, name: str, at: int | None = None) -> list[Any]:
@@ -90,7 +91,7 @@ class Queries:
             row = self._versions.exactly(key, at, page)
         found = []
         while row:
-            found.append(row[:PUBLIC])
+            found.append(self._document(key, row, page))
             if page.full and row[PREVIOUS]:
                 return [found, row[PREVIOUS]]
             row = self._versions.exactly(key, row[PREVIOUS], page)
@@ -118,7 +119,7 @@ class Queries:
             page.decoded(len(stored))
             row = unpack(stored)
             if selector is None or _selected(row[LABELS], selector):
-                found.append([key.decode(), *row[:PUBLIC]])
+                found.append([key.decode(), *self._document(key, row, page)])
             elif _selected(row[OLD_LABELS], selector):
                 # It has left the selection, which to this watcher is a deletion.
                 found.append([key.decode(), None, row[REVISION], 0, 0, None, 0])

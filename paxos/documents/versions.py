@@ -2,7 +2,8 @@
 
 `versions` maps revision + key to a row, so writes append, a value is stored once, and a watch is
 a scan. `heads` maps a key to its latest revision, followed by all that the next write needs to
-know. A deletion is a version with no value.
+know. A deletion is a version with no value. A large value lies in `blobs`, and its row holds only
+its size, so that passing over it costs little.
 """
 
 from collections.abc import Iterator
@@ -15,14 +16,14 @@ from paxos.machine.encoding import ordinal, packer, unpack
 from paxos.machine.keys import end_of
 from paxos.storage.state import State
 
-# The fields of a row. Clients get those before PUBLIC.
+# The fields of a row. Clients get those before OLD_LABELS.
 VALUE, REVISION, CREATED, VERSION, LABELS, SESSION, OLD_LABELS, PREVIOUS, SKIPS = range(9)
-PUBLIC = OLD_LABELS
 Row = list[Any]
 
 # A row points back to the last 16th, 256th... write of its key, so a search of a busy key's past
 # takes a few dozen steps.
 _STRIDE = 16
+_INLINE_BYTES = 16 * 1024
 _NEVER_WRITTEN: tuple[Any, ...] = (0, 0, 0, None, 0, 0, (), 0)
 
 
@@ -30,6 +31,7 @@ class Versions:
     def __init__(self, state: State, history: History, index: LabelIndex) -> None:
         self._rows = state.table("versions")
         self._heads = state.table("heads")
+        self._blobs = state.table("blobs")
         self._history = history
         self._index = index
         self._pack = packer()
@@ -64,6 +66,8 @@ class Versions:
         if head and version:  # A deletion's row is dropped on its own account.
             history.replaced.append(head[:8] + key)
             history.replaced_bytes += old_size
+            if old_size > _INLINE_BYTES:
+                history.replaced_blobs.append(head[:8] + key)
         if value is None:
             created, version, labels = 0, 0, None
             history.deleted.append((key, at))
@@ -77,11 +81,17 @@ class Versions:
         writes += 1
         if not writes % _STRIDE:
             skips = _moved_up(skips, writes, previous)
+        inline: bytes | int | None = value
+        size = len(key)
+        if value and len(value) > _INLINE_BYTES:
+            self._blobs.put(at + key, value)
+            inline = len(value)
+            size += inline
         row = self._pack(
-            (value, revision, created, version, labels, session, old_labels, previous, skips)
+            (inline, revision, created, version, labels, session, old_labels, previous, skips)
         )
         self._rows.put(at + key, row)
-        size = len(row) + len(key)
+        size += len(row)
         self._heads.put(
             key, at + self._pack((revision, created, version, labels, session, writes, skips, size))
         )
@@ -114,6 +124,14 @@ class Versions:
                 # Within the kept history, only a deletion can have been dropped.
                 self._history.require(revision)
         return row
+
+    def document(self, key: bytes, row: Row, page: Page | None = None) -> Row:
+        """What a client gets of a row."""
+        if type(row[VALUE]) is int:
+            if page:
+                page.passed(size=row[VALUE])
+            row[VALUE] = self._blobs.get(ordinal(row[REVISION]) + key)
+        return row[:OLD_LABELS]
 
     def keys(self, prefix: bytes, start: bytes) -> Iterator[bytes]:
         """Keys in order, recently deleted ones too."""

@@ -75,20 +75,8 @@ def test_a_value_may_be_as_large_as_the_limit(db):
 
 
 ATOMS = [None, True, -1, 0, 1, 2, (1 << 63) - 1, 1 << 63, 0.5, "", "k", "k" * 500, "a=b", NIL]
-OPTIONS = [
-    "if_revision",
-    "labels",
-    "session",
-    "fence",
-    "start",
-    "at",
-    "selector",
-    "limit",
-    "exact",
-    "wait",
-    "seen",
-    "k",
-]
+OPTIONS = ["if_revision", "labels", "session", "fence", "k"]
+OPTIONS += ["start", "at", "selector", "limit", "exact", "wait", "seen"]
 ARGUMENTS = st.recursive(
     st.sampled_from([*ATOMS, ["k", 1], [NIL], [["save", "k", NIL]], [["delete", "k"]], {}]),
     lambda inner: (

@@ -97,6 +97,8 @@ def test_a_lock_passes_in_order_of_arrival_over_waiters_that_expired(store):
 
 def test_only_the_holder_can_make_a_fenced_write(db, store):
     holder, waiter = acquire(store, 1), acquire(store)
+    with pytest.raises(InvalidRequest, match="bare token"):
+        db.save("key", 1, fence=holder.token)
     writes = [
         lambda fence: db.save("key", 1, fence=fence),
         lambda fence: db.update("key", lambda n: n + 1, fence=fence),
