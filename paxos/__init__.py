@@ -26,6 +26,7 @@ _HOMES = {
     "NodeService": "paxos.node.service",
     "NotYet": "paxos.machine.base",
     "Record": "paxos.client.documents",
+    "Replay": "paxos.archive.replay",
     "Session": "paxos.client.coordination",
     "StartError": "paxos.node.config",
     "StateMachine": "paxos.machine.base",
@@ -33,6 +34,7 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
+    from paxos.archive.replay import Replay
     from paxos.client.aio import AsyncClient
     from paxos.client.blocking import Client
     from paxos.client.coordination import Leader, Lock, Session
@@ -67,6 +69,7 @@ __all__ = [
     "OutcomeUnknown",
     "PaxosError",
     "Record",
+    "Replay",
     "Session",
     "StartError",
     "StateMachine",

@@ -1,5 +1,6 @@
 """How a node was started."""
 
+import ipaddress
 import re
 from collections.abc import Mapping
 
@@ -61,22 +62,40 @@ def configure(
         raise StartError("--join needs --listen HOST:PORT, the address of this node")
     else:
         founders, address = {}, listen
-    for dialled in (address, *founders.values()):
-        if parse_address(dialled).host in ("0.0.0.0", "::"):
-            raise StartError(f"peers cannot dial {dialled}: give an address of that machine")
+    seeds = () if join is None else tuple(_address("--join", each) for each in join.split(","))
+    for dialled in (address, *founders.values(), *seeds):
+        _check_dialled(dialled, secured=tls_dir is not None)
     if type not in MEMBER_TYPES:
         raise StartError(f"--type is one of {', '.join(MEMBER_TYPES)}, not {type!r}")
     return Config(
         name=name,
         address=address,
         cluster=founders,
-        join=() if join is None else tuple(_address("--join", each) for each in join.split(",")),
+        join=seeds,
         type=type,  # type: ignore[arg-type]
         time_scale=_time_scale(time_scale),
         listen=listen,
         http=None if http is None else _address("--http", http),
         tls_dir=tls_dir,
     )
+
+
+def needs_tls(address: str) -> StartError:
+    return StartError(
+        f"{address} is not a loopback address, so it needs TLS: "
+        "make certificates with `paxos certs`, and pass --tls-dir"
+    )
+
+
+def _check_dialled(address: str, secured: bool) -> None:
+    try:
+        host = ipaddress.ip_address(parse_address(address).host)
+    except ValueError:
+        return  # a name, which need not resolve yet
+    if host.is_unspecified:
+        raise StartError(f"peers cannot dial {address}: give an address of that machine")
+    if not (secured or host.is_loopback):
+        raise needs_tls(address)
 
 
 def _check_name(name: str) -> None:

@@ -17,6 +17,7 @@ from twisted.python import usage
 from paxos.machine.base import StateMachine
 from paxos.node.config import StartError
 from paxos.node.service import NodeService
+from paxos.storage.folder import Folder
 
 OPEN_FILES = 16_384
 
@@ -39,7 +40,7 @@ class Options(usage.Options):
 
     def parseOptions(self, options: Sequence[str] | None = None) -> None:
         try:
-            super().parseOptions(options)  # type: ignore[no-untyped-call]
+            super().parseOptions(options)
         except usage.UsageError as error:
             # twistd would bury this under its whole help text.
             sys.exit(f"paxos: {error}; see `twistd paxos --help`")
@@ -58,6 +59,7 @@ class Daemon(MultiService):
             self._service = NodeService(_load_machine(settings.pop("machine")), **settings)
         except StartError as error:
             sys.exit(f"paxos: {error}")
+        self._service.on_open = Folder.record_crashes
         self._service.on_failure = self._exit
         self._service.setServiceParent(self)
         self._twistd: Any = options.parent
@@ -90,7 +92,7 @@ class Daemon(MultiService):
         # twistd has no way to set the exit status, and a supervisor must see a failure.
         atexit.register(os._exit, 1)
         with contextlib.suppress(ReactorNotRunning):
-            reactor.stop()  # type: ignore[attr-defined]
+            reactor.stop()
 
 
 makeService = Daemon  # the name that twistd looks for

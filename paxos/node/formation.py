@@ -80,7 +80,7 @@ class Formation:
         identity, name = self._identity, self._me.name
         where = f"node {peer.member.name} at {peer.member.address}"
         if identity.cluster_id == peer.cluster_id:
-            self._finish()
+            self._founded()
         elif identity.founders:
             self._survey.report(where, "it belongs to another cluster")
         elif founders.get(identity.id):
@@ -115,8 +115,7 @@ class Formation:
                 return
             self._choose(peers)
         if all(peer.cluster_id == self._identity.cluster_id for peer in peers):
-            log.info("Formed a cluster of {names}", names=", ".join(self._config.cluster))
-            self._finish()
+            self._founded()
 
     def _obstacle(self, name: str, peer: Standing) -> str | None:
         if peer.member.name != name:
@@ -155,6 +154,10 @@ class Formation:
         self._identity = evolve(
             self._identity, founders=encoded, cluster_id=cluster_id, restored_at=restored_at
         )
+
+    def _founded(self) -> None:
+        log.info("Formed a cluster of {names}", names=", ".join(self._config.cluster))
+        self._finish()
 
     def _finish(self) -> None:
         self.stop()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from paxos.consensus.membership import Member, Membership
 from paxos.host import Clock
 from paxos.node.network import Network
 from paxos.node.peers import Peers
@@ -27,10 +28,15 @@ class Joining:
 
     def start(self, seeds: list[str]) -> None:
         if not self._decided():
-            self._survey.add(seeds)
+            self._survey.add(
+                [*seeds, *map(self._peers.address, self._others(self._replica.membership))]
+            )
 
     def stop(self) -> None:
         self._survey.stop()
+
+    def _others(self, membership: Membership) -> list[Member]:
+        return [each for each in membership.members if each.name != self._greeting.member.name]
 
     def _decided(self) -> bool:
         membership, me = self._replica.membership, self._greeting.member.id
@@ -44,7 +50,6 @@ class Joining:
             if standing.refusal:
                 self._survey.report(f"node {standing.member.name} to admit us", standing.refusal)
             # The seeds may go away, and the founders may be long gone.
-            me = self._greeting.member
-            others = [each for each in standing.membership.members if each.name != me.name]
+            others = self._others(standing.membership)
             self._peers.guide(others)
             self._survey.add(map(self._peers.address, others))

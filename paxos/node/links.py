@@ -7,6 +7,7 @@ on a connection of its own, so that it never delays a heartbeat.
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from service_identity import VerificationError
 from twisted.internet.protocol import connectionDone
 from twisted.python.failure import Failure
 
@@ -90,7 +91,10 @@ class Call(GuardedProtocol):
     def connectionLost(self, reason: Failure = connectionDone) -> None:
         super().connectionLost(reason)
         if not self._over:
-            self.give_up(reason.getErrorMessage())
+            if reason.check(VerificationError):
+                self.give_up("its certificate does not list the host that we dialled")
+            else:
+                self.give_up(reason.getErrorMessage())
 
 
 class Link(FramedProtocol):

@@ -19,6 +19,7 @@ from paxos.node.door import Door
 from paxos.node.formation import Formation, same_machine
 from paxos.node.framing import FramedProtocol
 from paxos.node.joining import Joining
+from paxos.node.maintenance import Maintenance
 from paxos.node.network import Network
 from paxos.node.peers import Peers
 from paxos.node.replica import Replica
@@ -55,6 +56,7 @@ class Node:
         self.executor: Executor | None = None
         self.replica: Replica | None = None
         self.server: ClientServer | None = None
+        self.maintenance: Maintenance | None = None
         self.peers: Peers | None = None
         self._network = network
         self._workers = workers
@@ -212,6 +214,8 @@ class Node:
         self.server = ClientServer(
             replica, self.executor, clock, self._workers("clients"), self._random
         )
+        self.maintenance = Maintenance(replica, self.identity)
+        self.server.admin_verbs.update(self.maintenance.verbs)
         greeting = Greeting(JOIN, self.me, before.cluster_id)
         joining = Joining(greeting, replica, peers, clock, self._network, self.fail)
         self._on_stop += [self.server.stop, joining.stop]

@@ -93,7 +93,7 @@ class Peers:
 
     def backlogged(self, peer_id: str) -> bool:
         peer = self._peers.get(peer_id)
-        link = peer and peer.links.get(ProposerProtocol.sends)
+        link = peer.links.get(ProposerProtocol.sends) if peer else None
         return link is not None and link.backlog_bytes > PEER_BUSY_BYTES
 
     def update(self, membership: Membership) -> None:

@@ -44,6 +44,7 @@ class NodeService(Service):
         self.node: Node | None = None
         # Called if the node has to stop by itself, on a full disk for instance.
         self.on_failure: Callable[[Exception], object] = lambda error: None
+        self.on_open: Callable[[Folder], object] = lambda folder: None
         # twistd may change directory before it starts us.
         self._data_dir = os.path.abspath(data_dir)
         tls_dir = self.config.tls_dir
@@ -81,12 +82,13 @@ class NodeService(Service):
         try:
             if self._credentials is not None:
                 self._credentials.check_node()
-            self._folder = Folder.open(self._data_dir)
+            self.folder = Folder.open(self._data_dir)
         except (FolderError, TLSError) as error:
             raise StartError(str(error)) from None
-        self._held.callback(self._folder.close)
-        super().startService()
+        self._held.callback(self.folder.close)
+        self.running = True
         try:
+            self.on_open(self.folder)
             self._start_node([])
         except Damage as damage:
             self._fail(damage)
@@ -135,7 +137,7 @@ class NodeService(Service):
         config, run = self.config, self._begin_run()
         self.node = node = Node(
             config,
-            self._folder,
+            self.folder,
             self.machine,
             run.clock,
             run.network,
@@ -217,7 +219,7 @@ class NodeService(Service):
     def _rejoin(self, seeds: list[str]) -> None:
         self._end_run()
         try:
-            aside = self._folder.set_aside()
+            aside = self.folder.set_aside()
             log.warn("Set the damaged files aside in {aside}; rejoining as new", aside=aside)
             self._start_node(seeds)
         except Exception as error:

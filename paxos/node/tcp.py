@@ -11,7 +11,7 @@ from twisted.internet.endpoints import HostnameEndpoint, TCP4ClientEndpoint, wra
 from twisted.internet.protocol import Factory, Protocol
 from twisted.protocols.tls import TLSMemoryBIOFactory
 
-from paxos.node.config import StartError
+from paxos.node.config import StartError, needs_tls
 from paxos.tls import Credentials
 from paxos.wire.address import parse_address
 
@@ -67,10 +67,7 @@ class TcpNetwork:
             found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
             family, _, _, _, where = min(found, key=lambda each: each[0] != socket.AF_INET)
             if self._credentials is None and not ipaddress.ip_address(where[0]).is_loopback:
-                raise StartError(
-                    f"{address} is not a loopback address, so it needs TLS: "
-                    "make certificates with `paxos certs`, and pass --tls-dir"
-                )
+                raise needs_tls(address)
             listener = socket.create_server(where, family=family, backlog=BACKLOG)
         except OSError as error:
             cause = str(error.strerror).partition(" (")[0].lower()
@@ -81,9 +78,14 @@ class TcpNetwork:
         return listener
 
 
-class _Making(Factory):
+class _Quiet(Factory):
     noisy = False
 
+    def logPrefix(self) -> str:
+        return "paxos"
+
+
+class _Making(_Quiet):
     def __init__(self, make: Callable[[], Protocol]) -> None:
         self._make = make
 
@@ -91,10 +93,8 @@ class _Making(Factory):
         return self._make()
 
 
-class _Securing(Factory):
+class _Securing(_Quiet):
     """Asks for the certificates at each connection, so that a renewal needs no restart."""
-
-    noisy = False
 
     def __init__(self, credentials: Credentials, inner: Any) -> None:
         self._credentials = credentials
