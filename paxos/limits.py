@@ -33,7 +33,7 @@ MAX_SELECTOR_LENGTH = 4096
 MAX_SELECTOR_TERMS = 128  # requirements, and the values in their sets
 
 # Between nodes
-MAX_PEER_FRAME_BYTES = 256 * MIB
+MAX_PEER_FRAME_BYTES = 64 * MIB
 PEER_BUSY_BYTES = 4 * MIB  # unsent to one peer: past this, bulk senders hold back
 MAX_PEER_BACKLOG_BYTES = 64 * MIB  # past this, the link is dropped
 MAX_STRANGERS = 64  # connected nodes that are not members
@@ -68,3 +68,8 @@ MAX_TTL_S = 86_400.0
 MAX_SESSION_DOCUMENTS = 1000
 MAX_SESSION_LOCKS = 256
 MAX_LOCK_VALUE_BYTES = 4 * KIB
+
+# Backup and verify
+MAX_HELD_SNAPSHOTS = 4  # on one node at once
+HELD_SNAPSHOT_IDLE_S = 30.0
+HOLD_TOKEN_BYTES = 16

@@ -24,7 +24,7 @@ def _print_members(report: dict[str, Any]) -> None:
                 member["type"],
                 role(member),
                 "yes" if member["reachable"] else "no",
-                "-" if member["applied"] is None else member["applied"],
+                member["applied"] if member["reachable"] else "-",
                 "yes" if member["local_reads"] else "no",
             )
             for member in report["members"]

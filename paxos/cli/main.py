@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from paxos.cli.output import printable
 from paxos.errors import Conflict, NotFound, OutcomeUnknown, PaxosError, Unavailable
 
 # A module is imported only for its own verbs, so `paxos read` loads no server.
@@ -14,6 +15,13 @@ VERBS = {
     "read": "documents",
     "delete": "documents",
     "list": "documents",
+    "edit": "changes",
+    "history": "changes",
+    "watch": "changes",
+    "lock": "lock",
+    "log": "logs",
+    "import": "exchange",
+    "export": "exchange",
     "status": "cluster",
     "member": "cluster",
     "backup": "backup",
@@ -33,11 +41,12 @@ CURES = {
 }
 
 
-def failure(error: Exception, note: str = "") -> click.ClickException:
+def failure(error: Exception, note: str = "", place: str = "") -> click.ClickException:
     """The line and exit status for an error. A note stands in for the usual cure."""
     kind = next((kind for kind in EXIT_STATUS if isinstance(error, kind)), None)
     cure = note or (CURES[kind] if kind else "")
-    result = click.ClickException(f"{error}; {cure}" if cure else str(error))
+    cause = f"{place}: {error}" if place else str(error)
+    result = click.ClickException(printable(f"{cause}; {cure}" if cure else cause))
     result.exit_code = EXIT_STATUS[kind] if kind else 1  # type: ignore[misc]
     return result
 

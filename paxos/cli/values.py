@@ -21,13 +21,13 @@ def from_bytes(data: bytes) -> str | bytes:
         return data
 
 
-def to_bytes(value: Any, indent: int | None = None) -> bytes:
+def to_bytes(value: Any) -> bytes:
     """Text and bytes exactly as they were saved, and a structure as JSON."""
     if isinstance(value, bytes):
         return value
     if isinstance(value, str):
         return value.encode()
-    return f"{json.dumps(tag(value, exact=False), ensure_ascii=False, indent=indent)}\n".encode()
+    return f"{json.dumps(tag(value, exact=False), ensure_ascii=False)}\n".encode()
 
 
 def preview(value: Any) -> str:
@@ -37,7 +37,7 @@ def preview(value: Any) -> str:
     return printable(text[:PREVIEW_CHARACTERS]) + "…" * (len(text) > PREVIEW_CHARACTERS)
 
 
-def parse_json(data: bytes) -> Any:
+def parse_json(data: bytes | str) -> Any:
     """Refuses what Python's parser would quietly change: a repeated name, a huge number."""
     try:
         return json.loads(

@@ -1,13 +1,13 @@
 """A cluster of real twistd daemons on loopback.
 
-    def test_failover(cluster):              # three nodes, ready; or make_cluster(5, proxied=True)
-        db = cluster.client()                # all nodes; cluster.client(node) for just one
-        node = cluster.leader()
-        node.kill()                          # or stop, freeze, thaw, wipe, start; node.log
-        cluster.settle()
-        cluster.join("d", type="witness")
-        cluster.links.cut("a", "b")          # if proxied; or isolate, heal
-        cluster.cli("read", "key").stdout
+def test_failover(cluster):              # three nodes, ready; or make_cluster(5, proxied=True)
+    db = cluster.client()                # all nodes; cluster.client(node) for just one
+    node = cluster.leader()
+    node.kill()                          # or stop, freeze, thaw, wipe, start; node.log
+    cluster.settle()
+    cluster.join("d", type="witness")
+    cluster.links.cut("a", "b")          # if proxied; or isolate, heal
+    cluster.cli("read", "key").stdout
 """
 
 import os
@@ -168,13 +168,12 @@ class Cluster:
 
         def ready(node):
             assert node.running, f"node {node.name} exited:\n{node.log}"
-            witness = "witness" in node.options
-            status = self.status() if witness else self.status(node)
+            status = self.status(node)
             member = next((m for m in status["members"] if m["name"] == node.name), None)
             return (
                 member
                 and status["leader"]
-                and member["reachable"]
+                and status["node"] == node.name
                 and (member["voting"] or member["type"] == "read-only")
                 and (member["local_reads"] or member["type"] != "full")
             )

@@ -1,0 +1,104 @@
+"""`paxos watch`, `history` and `edit`: a document over time."""
+
+import json
+import os
+import shlex
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import click
+
+from paxos import Client, InvalidRequest, NotFound, PaxosError
+from paxos.cli import values
+from paxos.cli.documents import (
+    REVISION,
+    as_record,
+    describe,
+    print_documents,
+    read_input,
+    selector_option,
+)
+from paxos.cli.main import failure
+from paxos.cli.options import json_option, with_client
+from paxos.cli.output import print_json, print_line, printable
+
+
+@click.command()
+@click.argument("prefix", default="")
+@click.option("--after", metavar="N", type=REVISION, help="Start after this revision, not now.")
+@click.option("--exact", is_flag=True, help="Watch one key, not a prefix.")
+@selector_option
+@json_option
+@with_client
+def watch(
+    db: Client, prefix: str, after: int | None, exact: bool, selector: str | None, as_json: bool
+) -> None:
+    """Print each change under a prefix, until Ctrl-C.
+
+    \b
+    Example:
+      paxos watch notes/ --after 7 --json
+    """
+    for change in db.watch(prefix, after=after, selector=selector, exact=exact):
+        if as_json:
+            print_json(as_record(change))
+        else:
+            print_line(f"{change.revision}  {printable(change.key)}  {describe(change)}")
+
+
+@click.command()
+@click.argument("key")
+@json_option
+@with_client
+def history(db: Client, key: str, as_json: bool) -> None:
+    """List a document's kept versions, newest first.
+
+    \b
+    Example:
+      paxos history notes/todo
+      paxos read notes/todo --at 7
+    """
+    print_documents(db.history(key), as_json)
+
+
+@click.command()
+@click.argument("key")
+@with_client
+def edit(db: Client, key: str) -> None:
+    """Edit a document in $EDITOR, merging with other saves.
+
+    A structure is edited as JSON. If the result cannot be saved, it is kept in a file.
+
+    \b
+    Example:
+      EDITOR=nano paxos edit notes/todo
+    """
+    condition: dict[str, Any]
+    try:
+        document = db.read(key)
+        value, condition = document.value, {"base": document.revision}
+    except NotFound:
+        value, condition = "", {"if_revision": 0}
+    if isinstance(value, bytes):
+        raise InvalidRequest(f"{key!r} is binary; use `paxos read` and `paxos save --file`")
+    is_text = isinstance(value, str)
+    text = value if is_text else json.dumps(values.tag(value), ensure_ascii=False, indent=2) + "\n"
+    before = text.encode()
+
+    handle, name = tempfile.mkstemp(prefix="paxos-", suffix=".txt" if is_text else ".json")
+    with os.fdopen(handle, "wb") as file:
+        file.write(before)
+    kept = f"your text is kept in {shlex.quote(name)}"
+    try:
+        click.edit(filename=name)
+        with open(name, "rb") as edited:
+            after = read_input(edited)
+        if after == before:
+            click.echo("Nothing was changed.", err=True)
+        else:
+            value = after.decode() if is_text else values.untag(values.parse_json(after))
+            click.echo(db.save(key, value, **condition))
+    except (PaxosError, UnicodeDecodeError, click.ClickException) as error:
+        raise failure(error, kept) from error
+    Path(name).unlink()

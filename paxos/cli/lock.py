@@ -1,0 +1,93 @@
+"""`paxos lock`: run a command while holding a lock."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Mapping
+
+import click
+
+from paxos import Client, LockLost
+from paxos.cli.main import failure
+from paxos.cli.options import with_client
+from paxos.client.coordination import TRUSTED_SHARE, Lock
+from paxos.launch import spawn
+
+POLL_S = 0.01
+FORWARDED = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+
+
+@click.command()
+@click.argument("key")
+@click.argument("command", nargs=-1, required=True)
+@click.option(
+    "--ttl",
+    metavar="SECONDS",
+    type=click.FloatRange(0, min_open=True),
+    default=10.0,
+    show_default=True,
+    help="How long the lock outlives a holder that falls silent.",
+)
+@click.option(
+    "--wait",
+    metavar="SECONDS",
+    type=click.FloatRange(0),
+    help="Give up after this long in the queue, with status 4.",
+)
+@with_client
+def lock(db: Client, key: str, command: tuple[str, ...], ttl: float, wait: float | None) -> None:
+    """Run a command while holding a lock.
+
+    The command finds its fencing token in PAXOS_LOCK_TOKEN, and its exit status becomes ours. If
+    the lock is lost, the command and its children are stopped, and the status is 4.
+
+    \b
+    Example:
+      paxos lock jobs/nightly --wait 0 -- make report
+    """
+    # A waiter that is told to stop leaves the queue at once, as it does on Ctrl-C.
+    with (
+        _handling({signal.SIGTERM: signal.default_int_handler}),
+        db.lock(key, ttl, wait=wait) as held,
+    ):
+        # The holder distrusts its lock a little before the cluster can give it away.
+        status = _run(command, held, grace_s=ttl * (1 - TRUSTED_SHARE) / 2)
+    sys.exit(status if status >= 0 else 128 - status)
+
+
+@contextlib.contextmanager
+def _handling(handlers: Mapping[signal.Signals, Callable[..., object]]) -> Iterator[None]:
+    with contextlib.ExitStack() as restore:
+        for number, handler in handlers.items():
+            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                restore.callback(signal.signal, number, signal.signal(number, handler))
+        yield
+
+
+def _run(command: tuple[str, ...], held: Lock, grace_s: float) -> int:
+    env = os.environ | {"PAXOS_LOCK_TOKEN": str(held.token)}
+    # A session of its own, so that one signal reaches everything that it starts.
+    child = spawn(command, env=env, start_new_session=True)
+
+    def tell(number: int, *_: object) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(child.pid, number)
+
+    def ended_within(seconds: float) -> bool:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            child.wait(seconds)
+        return child.returncode is not None
+
+    # Ctrl-Z would suspend the renewals and leave the command running, so it does nothing.
+    with _handling(dict.fromkeys(FORWARDED, tell) | {signal.SIGTSTP: lambda *_: None}):
+        while not ended_within(POLL_S) and not held.lost:
+            pass
+        if not held.lost:
+            return child.returncode
+        tell(signal.SIGTERM)
+        ended_within(grace_s)
+        tell(signal.SIGKILL)
+        child.wait()
+    raise failure(LockLost(f"the lock {held.name!r} was lost"), "the command was stopped")

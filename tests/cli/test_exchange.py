@@ -1,0 +1,129 @@
+import json
+import shutil
+import subprocess
+
+import msgpack
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from paxos.cli import values
+from paxos.launch import spawn
+from support.ports import free_address
+from support.waiting import wait_until
+
+scalars = (
+    st.none()
+    | st.booleans()
+    | st.integers(-(2**63), 2**64 - 1)
+    | st.floats(allow_nan=False)
+    | st.text()
+    | st.binary()
+    | st.sampled_from(values.TAGS)
+)
+stored = st.recursive(
+    scalars
+    | st.just(float("nan"))
+    | st.builds(msgpack.ExtType, st.integers(0, 127), st.binary())
+    | st.builds(msgpack.Timestamp, st.integers(-(2**40), 2**40), st.integers(0, 10**9 - 1)),
+    lambda inner: st.lists(inner) | st.dictionaries(scalars, inner),
+    max_leaves=8,
+)
+
+
+@settings(derandomize=True, deadline=None)
+@given(stored)
+def test_any_value_survives_strict_json(value):
+    text = json.dumps(values.tag(value), allow_nan=False)
+    assert msgpack.packb(values.untag(values.parse_json(text))) == msgpack.packb(value)
+
+
+def contents(db, prefix):
+    return {d.key: (msgpack.packb(d.value), d.labels) for d in db.list(prefix)}
+
+
+def test_the_round_trip_is_exact(paxos, db, tmp_path):
+    odd = [b"\xff", "line\u2028\x85\r\n", {"$bytes": "mine"}, {1: {b"k": -0.0}}, None, 2**64 - 1]
+    for number, value in enumerate([*odd, b"x" * (2 << 20)]):
+        db.save(f"trip/{number}", value, labels={"n": str(number)} if number % 2 else {})
+    before = contents(db, "trip/")
+    paxos("export", tmp_path / "out.jsonl", "--prefix", "trip/")
+    assert (
+        paxos("export", "--prefix", "trip/").stdout_bytes == (tmp_path / "out.jsonl").read_bytes()
+    )
+    db.delete("trip/1")
+    db.save("trip/0", "changed", labels={"stray": "label"})
+
+    assert "7 documents" in paxos("import", tmp_path / "out.jsonl").stderr
+    assert contents(db, "trip/") == before
+
+
+def test_a_failed_export_leaves_the_old_file(paxos, tmp_path):
+    (path := tmp_path / "out.jsonl").write_text("precious")
+    paxos("export", path, "--nodes", free_address(), "--timeout", 0.1, status=5)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["precious"]
+
+
+def test_many_lines_as_windows_saves_them(paxos, db):
+    lines = [json.dumps({"key": f"many/{n % 2500}", "value": n}) for n in [*range(2501), 2500]]
+    paxos("import", input="\ufeff" + "\r\n \r\n".join(lines))
+    found = {d.key: d.value for d in db.list("many/")}
+    assert found == {f"many/{n % 2500}": n for n in range(1, 2501)}
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        (b'{"key": "k", "value": ', "not JSON"),
+        (b'{"key": "k"}', "expected one object"),
+        (b'{"key": "k", "value": 1, "lables": {}}', "lables"),
+        (b'{"key": "k", "value": {"$bytes": "?"}}', "$bytes"),
+        (b'{"key": "k", "value": "\xe9"}', "UTF-8"),
+        (b'{"key": "", "value": 1}', "key"),
+        (b'{"key": "\\ud800", "value": 1}', ""),
+        (b'{"key": "k", "value": 1, "labels": {"a": 1}}', "label"),
+        (b'{"key": "k", "value": 99999999999999999999999}', ""),
+        (b'{"header": {}, "kvs": [{"key": "/w=="}]}', "UTF-8"),
+        (b'{"header": {}, "kvs": [], "more": true}', "--limit"),
+    ],
+)
+def test_a_bad_line_is_named_and_only_earlier_lines_are_written(paxos, db, tmp_path, line, cause):
+    prefix = f"{tmp_path.name}/"
+    good = [json.dumps({"key": f"{prefix}{n}", "value": n}).encode() for n in range(6)]
+    error = paxos("import", input=b"\n".join([*good[:3], b"", line, *good[3:]]), status=1).stderr
+    assert error.startswith("Error: line 5")
+    assert cause in error
+    assert "3 documents written" in error
+    assert [document.value for document in db.list(prefix)] == [0, 1, 2]
+
+
+@pytest.mark.skipif(not (shutil.which("etcd") and shutil.which("etcdctl")), reason="needs etcd")
+def test_import_from_a_real_etcd(paxos, db, tmp_path, monkeypatch):
+    clients, peers = f"http://{free_address()}", f"http://{free_address()}"
+    # etcd 3.4 refuses other processors unless they are named.
+    monkeypatch.setenv("ETCD_UNSUPPORTED_ARCH", "arm64")
+    command = ["etcd", "--data-dir", tmp_path / "etcd", "--initial-cluster", f"default={peers}"]
+    command += ["--listen-client-urls", clients, "--advertise-client-urls", clients]
+    command += ["--listen-peer-urls", peers, "--initial-advertise-peer-urls", peers]
+
+    def etcdctl(*arguments, input=None):
+        line = ["etcdctl", "--endpoints", clients, *arguments]
+        return subprocess.run(line, input=input, capture_output=True).stdout
+
+    with spawn(command, stderr=subprocess.DEVNULL) as etcd:
+        try:
+            empty = wait_until(lambda: etcdctl("get", "--prefix", "", "-w", "json"), "etcd")
+            etcdctl("put", "/etcd/text é", "two\nlines")
+            etcdctl("put", "/etcd/empty", "")
+            etcdctl("put", "/etcd/binary", input=b"\xff\x00")
+            dump = etcdctl("get", "--prefix", "", "-w", "json")
+        finally:
+            etcd.kill()
+
+    assert "0 documents" in paxos("import", input=empty).stderr
+    paxos("import", input=dump)
+    assert {d.key: d.value for d in db.list("/etcd/")} == {
+        "/etcd/text é": "two\nlines",
+        "/etcd/empty": "",
+        "/etcd/binary": b"\xff\x00",
+    }
