@@ -4,7 +4,6 @@ import atexit
 import contextlib
 import gc
 import os
-import pkgutil
 import resource
 import sys
 from collections.abc import Sequence
@@ -14,7 +13,7 @@ from twisted.application.service import MultiService
 from twisted.internet.error import ReactorNotRunning
 from twisted.python import usage
 
-from paxos.machine.base import StateMachine
+from paxos.machine.loading import load_machine
 from paxos.node.config import StartError
 from paxos.node.service import NodeService
 from paxos.storage.folder import Folder
@@ -40,7 +39,7 @@ class Options(usage.Options):
 
     def parseOptions(self, options: Sequence[str] | None = None) -> None:
         try:
-            super().parseOptions(options)
+            super().parseOptions(options)  # type: ignore[no-untyped-call]
         except usage.UsageError as error:
             # twistd would bury this under its whole help text.
             sys.exit(f"paxos: {error}; see `twistd paxos --help`")
@@ -53,15 +52,18 @@ class Options(usage.Options):
 
 class Daemon(MultiService):
     def __init__(self, options: Options) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         settings = {name.replace("-", "_"): value for name, value in options.items()}
+        machine = settings.pop("machine")
         try:
-            self._service = NodeService(_load_machine(settings.pop("machine")), **settings)
-        except StartError as error:
+            self._service = NodeService(
+                None if machine is None else load_machine(machine), **settings
+            )
+        except (StartError, ValueError) as error:
             sys.exit(f"paxos: {error}")
         self._service.on_open = Folder.record_crashes
         self._service.on_failure = self._exit
-        self._service.setServiceParent(self)
+        self._service.setServiceParent(self)  # type: ignore[no-untyped-call]
         self._twistd: Any = options.parent
         # twistd closes standard error when it forks, before we have tried the port or the folder.
         self._terminal = os.fdopen(os.dup(2), "w")
@@ -76,7 +78,7 @@ class Daemon(MultiService):
         gc.set_threshold(20_000, 10, 10)
         with self._terminal:
             try:
-                super().startService()
+                super().startService()  # type: ignore[no-untyped-call]
             except StartError as error:
                 print(f"paxos: {error}", file=self._terminal)
                 if not self._twistd["nodaemon"]:
@@ -96,16 +98,3 @@ class Daemon(MultiService):
 
 
 makeService = Daemon  # the name that twistd looks for
-
-
-def _load_machine(path: str | None) -> StateMachine | None:
-    if path is None:
-        return None
-    sys.path.append(os.getcwd())
-    try:
-        kind = pkgutil.resolve_name(path)
-        if not (isinstance(kind, type) and issubclass(kind, StateMachine)):
-            raise TypeError("expected module:Class, naming a subclass of paxos.StateMachine")
-        return kind()
-    except Exception as error:
-        raise StartError(f"--machine {path}: {error}") from None

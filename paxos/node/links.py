@@ -11,7 +11,7 @@ from service_identity import VerificationError
 from twisted.internet.protocol import connectionDone
 from twisted.python.failure import Failure
 
-from paxos.limits import MAX_PEER_BACKLOG_BYTES, MAX_PEER_FRAME_BYTES
+from paxos.limits import KIB, MAX_PEER_BACKLOG_BYTES, MAX_PEER_FRAME_BYTES, MIB
 from paxos.node.framing import FramedProtocol
 from paxos.node.network import Network
 from paxos.tls import TLSError, permit_of
@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 
 KEEPALIVE = b"\x90"  # an empty array
 SILENT_TICKS = 6
+# Twisted moves this much per turn of the loop. A large buffer costs more to set up for each read,
+# so it is used only while data comes in bulk.
+READ_BYTES, BULK_BYTES = 64 * KIB, MIB
 
 
 class GuardedProtocol(FramedProtocol):
@@ -110,6 +113,12 @@ class Link(FramedProtocol):
         self.peer_id = peer_id
         self._silent_ticks = 0
         self._sent = False
+
+    def dataReceived(self, data: bytes) -> None:
+        if self._tcp is self.transport:
+            self._tcp.SEND_LIMIT = BULK_BYTES
+            self._tcp.bufferSize = BULK_BYTES if len(data) >= READ_BYTES else READ_BYTES
+        super().dataReceived(data)
 
     def send(self, payload: bytes) -> None:
         if self.backlog_bytes > MAX_PEER_BACKLOG_BYTES:

@@ -175,11 +175,3 @@ def has_ipv6_loopback():
     except OSError:
         return False
     return True
-
-
-def test_a_connection_that_says_nothing_is_dropped(shared_cluster):
-    with socket.create_connection(parse_address(shared_cluster["a"].address), 30) as idle:
-        idle.sendall(b"\0\0")
-        assert shared_cluster.client(shared_cluster["a"]).save("meanwhile", 1)
-        with pytest.raises(ConnectionResetError):
-            idle.recv(1)

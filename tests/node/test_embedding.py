@@ -19,6 +19,8 @@ from counter import Counter
 from twisted.internet import defer, task
 from paxos import NodeService, Unavailable
 
+LINE = sys.argv[1]
+
 def no_room(*arguments):
     raise OSError("the disk is full")
 
@@ -30,7 +32,7 @@ async def refused(call):
 
 async def main(reactor):
     def make(name, timeout=20):
-        return NodeService(Counter(), name=name, data_dir=name, cluster=sys.argv[1], timeout=timeout)
+        return NodeService(Counter(), name=name, data_dir=name, cluster=LINE, timeout=timeout)
 
     early = make("a", timeout=0.1)
     await refused(early.query())

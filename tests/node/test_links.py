@@ -1,0 +1,77 @@
+"""Connections that go silent, back up or misbehave, on a transport in memory."""
+
+from unittest.mock import Mock
+
+import pytest
+from twisted.internet.task import Clock
+from twisted.internet.testing import StringTransport
+
+from paxos.consensus.ballot import Ballot
+from paxos.consensus.messages import Released
+from paxos.limits import HANDSHAKE_S, MAX_HANDSHAKES, MAX_PEER_BACKLOG_BYTES
+from paxos.node.door import Door
+from paxos.node.links import KEEPALIVE, SILENT_TICKS, AcceptorProtocol, ProposerProtocol
+from paxos.wire.frames import frame, pack
+from paxos.wire.peer import encode
+
+REQUEST = Released(Ballot(1, "a"), 7)
+
+
+def connected(protocol):
+    protocol.makeConnection(StringTransport())
+    return protocol
+
+
+def test_a_link_lives_on_any_bytes_and_ends_on_silence():
+    peers = Mock()
+    link = connected(AcceptorProtocol(peers, "a"))
+    for byte in frame(encode(REQUEST)):
+        link.dataReceived(bytes([byte]))
+        link.tick()
+    peers.replica.hearing.assert_called_with("a")
+    peers.replica.receive.assert_called_once_with("a", REQUEST)
+    assert not link.closed and link.transport.value().startswith(frame(KEEPALIVE))
+    for _ in range(SILENT_TICKS):
+        link.tick()
+    assert link.closed
+
+
+@pytest.mark.parametrize("payload", [encode(REQUEST), b"\xc1", pack(["Accepted"]), pack(3)])
+def test_a_malformed_or_misplaced_message_ends_only_the_link(payload):
+    peers = Mock()
+    link = connected(ProposerProtocol(peers, "a"))
+    link.dataReceived(frame(payload))
+    assert link.closed and not peers.replica.receive.called
+
+
+def test_a_peer_that_does_not_read_is_dropped():
+    class Clogged(ProposerProtocol):
+        backlog_bytes = MAX_PEER_BACKLOG_BYTES + 1
+
+    link = connected(Clogged(Mock(), "a"))
+    link.send(encode(REQUEST))
+    assert link.closed and not link.transport.value()
+
+
+@pytest.fixture
+def door():
+    time = Clock()
+    clock = Mock(now=time.seconds, call_later=time.callLater, advance=time.advance)
+    return Door(Mock(), clock, Mock())
+
+
+def test_idle_connections_make_room_and_then_time_out(door):
+    first, *rest = (connected(door.accept()) for _ in range(MAX_HANDSHAKES + 1))
+    assert first.closed and not any(each.closed for each in rest)
+    door.node.server.protocol.return_value = AcceptorProtocol(Mock(), "a")
+    door.node.server.protocol.return_value.frame_received = Mock()
+    client = rest.pop()
+    client.dataReceived(frame(pack(["hello", 1])))
+    door.clock.advance(HANDSHAKE_S)
+    assert all(each.closed for each in rest) and not client.closed
+
+
+def test_an_exception_behind_a_connection_stops_the_node(door):
+    door.node.server.protocol.side_effect = error = RuntimeError("a broken invariant")
+    connected(door.accept()).dataReceived(frame(pack(["hello", 1])))
+    door.fail.assert_called_once_with(error)
