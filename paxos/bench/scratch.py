@@ -3,10 +3,11 @@
 import os
 import signal
 import socket
+import string
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import pairwise
@@ -28,12 +29,13 @@ STEADY_S = 1.0
 
 
 @contextmanager
-def scratch_cluster() -> Iterator[list[Daemon]]:
-    """Three daemons, leader first, each holding its lease."""
+def scratch_cluster(size: int = 3, options: Sequence[str] = ()) -> Iterator[list[Daemon]]:
+    """Daemons, leader first, each holding its lease."""
     with ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="paxos-bench-")))
-        addresses = dict(zip("abc", _free_addresses(3), strict=True))
-        options = ["--cluster", ",".join(f"{name}={at}" for name, at in addresses.items())]
+        addresses = dict(zip(string.ascii_lowercase, _free_addresses(size), strict=False))
+        founders = ",".join(f"{name}={at}" for name, at in addresses.items())
+        options = ["--cluster", founders, *options]
         daemons = {at: Daemon(name, at, folder, options) for name, at in addresses.items()}
         for daemon in daemons.values():
             cleanup.callback(daemon.kill)
