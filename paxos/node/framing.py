@@ -98,7 +98,8 @@ class FramedProtocol(Protocol):
 
     def abort(self) -> None:
         self.closed = True
-        self.transport.abortConnection()
+        if self.connected:  # a TLS transport raises once it is gone
+            self.transport.abortConnection()
 
     def makeConnection(self, transport: ITransport) -> None:
         self.transport = transport
@@ -110,7 +111,7 @@ class FramedProtocol(Protocol):
             inner.setTcpNoDelay(True)
         self.transport.registerProducer(self, True)
         self.connected = True
-        self.connectionMade()
+        self.connectionMade()  # type: ignore[no-untyped-call]
 
     def dataReceived(self, data: bytes) -> None:
         if self._successor is not None:
@@ -128,7 +129,12 @@ class FramedProtocol(Protocol):
             self.bad_frame(str(error))
 
     def connectionLost(self, reason: Failure = connectionDone) -> None:
-        self.closed = True
+        self.closed, self.connected = True, False
+        # Protocol and transport form a cycle, and megabytes must not wait for the collector.
+        self._reader = FrameReader()
+        if self._tcp is not None:
+            self._tcp.dataBuffer, self._tcp._tempDataBuffer = b"", []
+            self._tcp = None
         if self._successor is not None:
             self._successor.connectionLost(reason)
 

@@ -52,7 +52,8 @@ class ClientProtocol(FramedProtocol):
         self.owed = 0  # requests taken on and unanswered, long polls included
         self.polls: dict[Batch, None] = {}
         self.read_bytes = 0
-        self.moved_at = server.clock.now()  # when it last finished sending or taking something
+        self.moved_at = server.clock.now()  # when the client last sent or took something
+        self._buffers = (0, 0)  # outgoing and incoming, at the last tick
 
     @property
     def buffered_bytes(self) -> int:
@@ -62,6 +63,7 @@ class ClientProtocol(FramedProtocol):
         super().connectionLost(reason)
         self._server.connections.pop(self, None)
         self._server.reads.forget(self)
+        self.ready.clear()
         self._held = self._screened = None
 
     # Taking requests
@@ -214,11 +216,12 @@ class ClientProtocol(FramedProtocol):
         if self.closed:
             return False
         backlog = self.backlog_bytes
-        if backlog or (self.unread_bytes and not self.paused):
-            if now - self.moved_at > limits.STALLED_CLIENT_S:
-                self.drop("it stopped reading, or stopped in the middle of a frame")
-        else:
+        buffers, self._buffers = self._buffers, (backlog, self.unread_bytes)
+        its_move = backlog or (self.unread_bytes and not self.paused)
+        if not its_move or backlog < buffers[0] or self.unread_bytes > buffers[1]:
             self.moved_at = now
+        elif now - self.moved_at > limits.STALLED_CLIENT_S:
+            self.drop("it stopped reading, or stopped in the middle of a frame")
         active = bool(self.owed or self.paused or self.unread_bytes or backlog)
         if active and not self._spoke and not backlog:
             self.send_frame(ALIVE)

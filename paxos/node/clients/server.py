@@ -41,6 +41,8 @@ class ClientServer:
         self.clock = clock
         self.worker = worker
         self.random = random
+        # For metrics: ("write" or "read", how many, how long they took), once for each frame.
+        self.on_answered: Callable[[str, int, float], object] = lambda kind, count, took_s: None
         self.reads = Reads(self)
         self.writes = Writes(self)
         # handler(argument, done), where done(error or None, result) may be called at any time

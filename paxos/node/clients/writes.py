@@ -98,6 +98,8 @@ class Writes:
                 frame.connection.refuse(numbers, "the client's record is gone", proposed=True)
             else:
                 frame.connection.answer(rows)
+                took_s = self._server.clock.now() - frame.arrived_at
+                self._server.on_answered("write", len(rows), took_s)
 
     def _finish(self, frame: _Frame) -> None:
         del self._frames[frame]
