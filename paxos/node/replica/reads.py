@@ -135,7 +135,7 @@ class Reads:
 
 def _overlaps(scope: Any, keys: set[str]) -> bool:
     if scope is None:
-        return bool(keys)
+        return True  # a command with no keys can still move a counter, such as the revision
     if isinstance(scope, str):
         return scope in keys
     if isinstance(scope, tuple):
