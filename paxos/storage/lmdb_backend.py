@@ -1,5 +1,6 @@
 """The real backend: one LMDB file. All writing must come from one thread."""
 
+import contextlib
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -28,6 +29,16 @@ def _damage(error: Exception) -> Damage:
     return Damage(f"{STATE_FILE} is damaged: {error}")
 
 
+@contextlib.contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except _BROKEN as error:
+        raise _damage(error) from error
+    except lmdb.Error as error:  # LMDB reports a write cut short as an I/O error.
+        raise OSError(f"cannot use {path} ({error}); is the disk full?") from error
+
+
 class _File:
     """An environment, closed once the backend and all its views have let go."""
 
@@ -36,7 +47,7 @@ class _File:
         lock = path.with_name(path.name + "-lock")
         if not read_only:
             lock.write_bytes(bytes(16384))  # LMDB maps it: a hole on a full disk means SIGBUS.
-        try:
+        with _writing(path):
             self.env = lmdb.open(
                 str(path),
                 MAP_BYTES,
@@ -45,8 +56,6 @@ class _File:
                 lock=not read_only,
                 mode=0o600,
             )
-        except _BROKEN as error:
-            raise _damage(error) from error
         if not read_only:
             lock.unlink()  # No other process shares it, and the file may be renamed while open.
         self.users: list[object] = [self]
@@ -58,25 +67,21 @@ class _File:
         return max(0, size - self.path.stat().st_size)
 
     def write(self, changes: Iterable[Change]) -> None:
-        if self._transaction is None:
-            self._transaction = self.env.begin(write=True)
-        put, delete = self._transaction.put, self._transaction.delete
-        try:
+        with _writing(self.path):
+            if self._transaction is None:
+                self._transaction = self.env.begin(write=True)
+            put, delete = self._transaction.put, self._transaction.delete
             for key, value in changes:
                 if value is None:
                     delete(key)
                 else:
                     put(key, value)
-        except _BROKEN as error:
-            raise _damage(error) from error
 
     def commit(self) -> None:
         transaction, self._transaction = self._transaction, None
         if transaction is not None:
-            try:
+            with _writing(self.path):
                 transaction.commit()
-            except _BROKEN as error:
-                raise _damage(error) from error
             if missing := self.missing_bytes():  # So that the next start need not wonder.
                 os.truncate(self.path, self.path.stat().st_size + missing)
 

@@ -1,18 +1,19 @@
-"""A checkpoint as a run of checksummed chunks. Equal states give equal chunks."""
+"""A state as a run of checksummed chunks. Equal states give equal chunks."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import msgpack
 
 from paxos.storage.checksum import seal, unseal
 from paxos.storage.disk import Damage
-from paxos.storage.stored import Checkpoint
+from paxos.storage.table import MAX_KEY_BYTES
 
 CHUNK_BYTES = 1 << 20  # Exceeded by at most one row.
 CHUNK_ROWS = 4096  # Bounds the time that a chunk of small rows takes on the event loop.
 
 Rows = list[tuple[bytes, bytes]]
+Tables = dict[str, Iterator[tuple[bytes, bytes]]]
 
 
 class BadSnapshot(ValueError):
@@ -27,11 +28,9 @@ class Chunk(NamedTuple):
 
 
 class Snapshot:
-    def __init__(
-        self, checkpoint: Checkpoint, tables: Collection[str] | None, let_go: Callable[[], None]
-    ) -> None:
-        self.slot = checkpoint.slot
-        self._chunks = _chunks(checkpoint, tables)
+    def __init__(self, slot: int, tables: Tables, let_go: Callable[[], None]) -> None:
+        self.slot = slot
+        self._chunks = _chunks(slot, tables)
         self._let_go: Callable[[], None] | None = let_go
 
     def next_chunk(self) -> bytes | None:
@@ -48,28 +47,38 @@ class Snapshot:
             self._let_go = None
 
 
-def _chunks(checkpoint: Checkpoint, wanted: Collection[str] | None) -> Iterator[bytes]:
+def _chunks(slot: int, sources: Tables) -> Iterator[bytes]:
     tables: dict[str, Rows] = {}
     number = size = count = 0
-    for name in sorted(checkpoint.names):
-        if wanted is not None and name not in wanted:
-            continue
-        for row in checkpoint.scan(bytes([checkpoint.names.index(name) + 1]), b""):
+    for name in sorted(sources):
+        for row in sources[name]:
             tables.setdefault(name, []).append(row)
             size += len(row[0]) + len(row[1])
             count += 1
             if size >= CHUNK_BYTES or count == CHUNK_ROWS:
-                yield seal(msgpack.packb(Chunk(checkpoint.slot, number, False, tables)))
+                yield seal(msgpack.packb(Chunk(slot, number, False, tables)))
                 tables, number, size, count = {}, number + 1, 0, 0
-    yield seal(msgpack.packb(Chunk(checkpoint.slot, number, True, tables)))
+    yield seal(msgpack.packb(Chunk(slot, number, True, tables)))
+
+
+def decode_chunk(data: bytes) -> Chunk:
+    try:
+        chunk = Chunk(*msgpack.unpackb(unseal(data, "it"), use_list=False))
+        sound = type(chunk.slot) is int and all(
+            type(name) is str and type(key) is type(value) is bytes and len(key) <= MAX_KEY_BYTES
+            for name, rows in chunk.tables.items()
+            for key, value in rows
+        )
+    except (Damage, ValueError, TypeError, AttributeError) as error:
+        raise BadSnapshot(f"a snapshot chunk is damaged: {error}") from error
+    if not sound:
+        raise BadSnapshot("a snapshot chunk is malformed")
+    return chunk
 
 
 def next_chunk(data: bytes, previous: Chunk | None) -> Chunk:
     """Decode the chunk that must follow `previous`."""
-    try:
-        chunk = Chunk(*msgpack.unpackb(unseal(data, "it"), use_list=False))
-    except (Damage, ValueError, TypeError) as error:
-        raise BadSnapshot(f"a snapshot chunk is damaged: {error}") from error
+    chunk = decode_chunk(data)
     expected = (previous.slot, previous.number + 1) if previous else (chunk.slot, 0)
     if (chunk.slot, chunk.number) != expected or (previous and previous.last):
         raise BadSnapshot("a snapshot chunk is out of order")

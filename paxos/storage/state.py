@@ -6,7 +6,7 @@ from itertools import islice
 
 from paxos.host import Worker
 from paxos.storage.backend import Backend, Change, View, Writer
-from paxos.storage.snapshot import BadSnapshot, Chunk, Snapshot, next_chunk
+from paxos.storage.snapshot import BadSnapshot, Chunk, Snapshot, Tables, next_chunk
 from paxos.storage.stored import Checkpoint, change, header
 from paxos.storage.table import Layer, Table
 
@@ -72,8 +72,16 @@ class State:
 
     def snapshot(self, tables: Collection[str] | None = None) -> Snapshot:
         """Of the last checkpoint."""
-        self._checkpoint.users += 1
-        return Snapshot(self._checkpoint, tables, partial(self._let_go, self._checkpoint))
+        rows = {
+            name: self._checkpoint.scan(table.prefix, b"")
+            for name, table in self._tables.items()
+            if tables is None or name in tables
+        }
+        return self._lend(self.checkpointed, rows)
+
+    def snapshot_now(self, applied: int) -> Snapshot:
+        """Of the tables as they are, checkpointed or not."""
+        return self._lend(applied, {name: table.rows_now() for name, table in self._tables.items()})
 
     def install(self) -> "Install":
         """Begin to take in a snapshot, abandoning any other."""
@@ -83,6 +91,10 @@ class State:
             raise RuntimeError("another snapshot is taking over")
         self._install = Install(self)
         return self._install
+
+    def _lend(self, slot: int, tables: Tables) -> Snapshot:
+        self._checkpoint.users += 1
+        return Snapshot(slot, tables, partial(self._let_go, self._checkpoint))
 
     def _write_slice(self, changes: Iterator[Change], left: int, seen: int, done: Done) -> None:
         if left <= 0:

@@ -84,6 +84,12 @@ class Table:
             yield from page
             start, page_rows = page[-1][0] + b"\0", min(4 * page_rows, _PAGE_ROWS)
 
+    def rows_now(self) -> Iterator[tuple[bytes, bytes]]:
+        """All rows, unmoved by later writes. The caller must keep the checkpoint open."""
+        copy = Table(self.prefix, self.checkpoint)
+        copy.fresh.rows, copy.frozen = self.fresh.rows.copy(), self.frozen
+        return copy._merged(b"", None)
+
     def _merged(self, start: bytes, stop: bytes | None) -> Iterator[tuple[bytes, bytes]]:
         rows = self.checkpoint.scan(self.prefix, start[:MAX_KEY_BYTES])
         stored = ((key, 2, value) for key, value in rows if key >= start)

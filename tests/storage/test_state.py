@@ -4,7 +4,6 @@ import resource
 import signal
 from random import Random
 
-import lmdb
 import pytest
 
 from paxos.storage import snapshot as snapshot_module
@@ -246,7 +245,7 @@ def test_with_no_room_there_is_an_error_and_the_old_state(reopen, during):
     def work():
         state = reopen()
         resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
-        with pytest.raises((lmdb.Error, OSError)):
+        with pytest.raises(OSError, match="is the disk full"):
             grow(state)
         return state.checkpointed
 
@@ -282,3 +281,20 @@ def test_a_crash_with_another_cause_costs_one_check(reopen, tmp_path):
     (tmp_path / "a" / "crash").write_text("Fatal Python error")
     assert list(reopen().table("t").scan()) == rows_of(b"value")
     assert (tmp_path / "a" / "crash").read_text() == ""
+
+
+def test_a_snapshot_of_the_moment_equals_one_of_its_checkpoint(reopen):
+    worker = ManualWorker()
+    state = fill(reopen(worker=worker), b"stored", 1)
+    worker.drain()
+    fill(state, b"frozen", 2, count=20)
+    state.table("t").delete(b"key-030")
+    state.table("t").put(b"key-000", b"fresh")
+    snapshot = state.snapshot_now(3)
+    worker.drain()
+    state.checkpoint(3, nothing)
+    worker.drain()
+    expected = chunks_of(state)
+    fill(state, b"later", 4)
+    worker.drain()
+    assert list(iter(snapshot.next_chunk, None)) == expected

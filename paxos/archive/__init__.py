@@ -1,0 +1,1 @@
+"""A cluster's state outside the cluster: backup, restore, comparison and replay."""

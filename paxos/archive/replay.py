@@ -1,0 +1,167 @@
+"""The production state machine, offline, on a backup or a stopped node's folder.
+
+with Replay("monday.backup") as past:
+    past.run()                      # apply whatever log it holds
+    past.read("notes/todo")         # any method of Client
+    past.save("notes/todo", "x")    # a dry run, in memory only
+"""
+
+import contextlib
+import itertools
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from paxos.archive import source as sources
+from paxos.archive.file import ArchiveError
+from paxos.archive.source import FolderSource, Logged, faults_named
+from paxos.client.blocking import Client
+from paxos.client.operation import Call, Sleep, Steps
+from paxos.consensus.ballot import Ballot
+from paxos.consensus.membership import Membership, is_membership
+from paxos.errors import InvalidRequest, PaxosError, from_wire
+from paxos.machine.base import NotYet, StateMachine
+from paxos.machine.encoding import packer, unpack
+from paxos.machine.failures import failure
+from paxos.storage.folder import Folder
+from paxos.storage.state import State
+
+
+class Command(NamedTuple):
+    body: Any
+    # Known only for a client's command that this replay applied.
+    error: PaxosError | None = None
+    result: Any = None
+
+
+class Step(NamedTuple):
+    slot: int
+    ballot: Ballot | None  # None if the node fetched the value from a peer.
+    released: bool  # If not, the node voted for it and did not record the outcome.
+    membership: Membership | None
+    commands: list[Command]
+
+
+class Replay(Client):
+    """A client of a state that is loaded here. For one thread; it changes nothing on disk."""
+
+    def __init__(self, path: str | os.PathLike[str], machine: StateMachine | None = None) -> None:
+        super().__init__()
+        self._path = Path(path)
+        with contextlib.ExitStack() as stack, faults_named(self._path):
+            self._source = source = stack.enter_context(sources.open_source(self._path))
+            self._machine = sources.machine_for(source.header, machine)
+            if isinstance(source, FolderSource):
+                state = source.state
+            else:
+                scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="paxos-replay-"))
+                folder = stack.enter_context(contextlib.closing(Folder.open(scratch)))
+                state = State(folder.backend, sources.Inline())
+                sources.install(state, source.chunks())
+            self._executor = sources.executor_for(state, source.header, self._machine)
+            self._stack = stack.pop_all()
+        self.checkpointed = state.checkpointed
+        self._results: list[list[Any]] = []
+        self._executor.on_results = lambda client_id, rows: self._results.append(rows)
+        self._pack = packer()
+        self._client_id = b""
+        self._numbers = itertools.count(1)
+
+    @property
+    def slot(self) -> int:
+        """The last one applied. It starts at `checkpointed`, and cannot go back."""
+        return self._executor.applied
+
+    def earlier_steps(self) -> Iterator[Step]:
+        """The slots that the log still holds from before the checkpoint. Nothing is applied."""
+        with faults_named(self._path):
+            for logged in self._source.log(0):
+                if logged.slot > self.checkpointed:
+                    return
+                yield _step(logged, _entries(logged), iter(()))
+
+    def steps(self, until: int | None = None) -> Iterator[Step]:
+        """Apply the log a slot at a time, to its end or through slot `until`."""
+        if until is not None and until < self.slot:
+            raise InvalidRequest(f"the state is at slot {self.slot}, and cannot go back to {until}")
+        with faults_named(self._path):
+            for logged in self._source.log(self.slot + 1):
+                if until is not None and logged.slot > until:
+                    return
+                if self._client_id or logged.slot != self.slot + 1:
+                    raise InvalidRequest("the state has left this log; open a new replay")
+                entries = _entries(logged)
+                results = self._apply(logged, [e[1] for e in entries if e[0] == "write"])
+                yield _step(logged, entries, iter(results))
+        if until is not None and until > self.slot:
+            raise InvalidRequest(f"the log ends at slot {self.slot}, before {until}")
+
+    def run(self, until: int | None = None) -> int:
+        """Take all those steps, and return the slot reached."""
+        for _ in self.steps(until):
+            pass
+        return self.slot
+
+    def close(self) -> None:
+        super().close()
+        self._stack.close()
+
+    def _apply(self, logged: Logged, clients: list[bytes]) -> list[list[Any]]:
+        self._executor.waiting = dict.fromkeys(clients)
+        self._results = []
+        sources.apply(self._executor, logged)
+        return self._results
+
+    def _perform(self, step: Call | Sleep) -> tuple[PaxosError | None, Any]:
+        if self._closed:
+            raise ArchiveError("the replay is closed")
+        if isinstance(step, Sleep) or step.mode == "admin":
+            raise InvalidRequest("that needs a running cluster, and this is a replay")
+        body = unpack(self._pack(step.body))  # As it would come off the wire.
+        with faults_named(self._path):
+            try:
+                if step.mode == "write":
+                    return self._write(body)
+                self._machine.check_query(body)
+                return None, unpack(self._pack(self._machine.query(body)))
+            except NotYet:
+                return InvalidRequest("there is no more to wait for in a replay"), None
+            except Exception as error:
+                return from_wire(*failure(error)), None
+
+    def _write(self, command: Any) -> tuple[PaxosError | None, Any]:
+        self._machine.check(command)
+        if not self._client_id:
+            self._client_id = self._try_entry("register", b"replay")[2]
+        number = next(self._numbers)
+        _, code, result = self._try_entry("write", self._client_id, number, [[number, command]])
+        return (from_wire(code, result), None) if code else (None, result)
+
+    def _try_entry(self, *entry: Any) -> Any:
+        batch = self._executor.pack(self._executor.stamp, [self._pack(entry)])
+        return self._apply(Logged(self.slot, None, False, batch), [entry[1]])[0][0]
+
+    def _spawn(self, steps: Steps[None]) -> None:
+        """No time passes in a replay, so a session needs no renewing."""
+
+
+def _entries(logged: Logged) -> list[Any]:
+    if not logged.value or is_membership(logged.value):
+        return []
+    return [unpack(entry) for entry in unpack(logged.value)[1]]
+
+
+def _step(logged: Logged, entries: list[Any], results: Iterator[list[Any]]) -> Step:
+    commands = []
+    for entry in entries:
+        if entry[0] == "write":
+            rows = next(results, None) or itertools.repeat((0, 0, None))
+            for (_, body), (_, code, result) in zip(entry[3], rows, strict=False):
+                error = from_wire(code, result) if code else None
+                commands.append(Command(body, error, None if code else result))
+        elif entry[0] == "due":
+            commands.append(Command(entry[1]))
+    membership = Membership.decode(logged.value) if is_membership(logged.value) else None
+    return Step(logged.slot, logged.ballot, logged.released, membership, commands)

@@ -1,0 +1,109 @@
+"""Fills an empty data folder, so that its node can found a new cluster on an old state."""
+
+import contextlib
+import hashlib
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from paxos.archive.file import ArchiveError
+from paxos.archive.source import (
+    FolderSource,
+    Inline,
+    Source,
+    apply,
+    executor_for,
+    faults_named,
+    install,
+    machine_for,
+    open_source,
+)
+from paxos.machine.base import StateMachine
+from paxos.storage.folder import Folder, Identity
+from paxos.storage.log import AcceptorLog
+from paxos.storage.state import State
+
+Progress = Callable[[int, int], object]  # Bytes done, and about how many there are.
+
+
+class Restored(NamedTuple):
+    slot: int
+    origin: str  # Equal on all founders that were restored from the same source.
+    stranded: int  # Votes in the source's log that lie past a gap, and were left out.
+
+
+class _Stopped:
+    """The log's clock, where nothing is timed."""
+
+    def now(self) -> float:
+        return 0.0
+
+    def call_later(self, delay_s: float, callback: Callable[[], object]) -> None:
+        raise RuntimeError("there is no event loop")
+
+
+def restore(
+    path: Path,
+    data_dir: Path,
+    machine: StateMachine | None = None,
+    progress: Progress = lambda done, total: None,
+    with_log: bool = True,
+) -> Restored:
+    with faults_named(path), open_source(path, with_log) as source:
+        _require_empty(data_dir)  # Before it is made private, and again once it is locked.
+        with contextlib.closing(Folder.open(data_dir)) as folder:
+            _require_empty(data_dir)
+            try:
+                return _fill(folder, source, machine, progress)
+            except BaseException:
+                for name in folder.disk.list():
+                    folder.disk.remove(name)
+                raise
+
+
+def _require_empty(data_dir: Path) -> None:
+    if data_dir.is_dir() and any(entry.is_file() for entry in data_dir.iterdir()):
+        raise ArchiveError(f"{data_dir} is not empty; restore into a new folder")
+
+
+def _fill(
+    folder: Folder, source: Source, machine: StateMachine | None, progress: Progress
+) -> Restored:
+    header, digest = source.header, hashlib.sha256()
+    # Revisions go on from the date in microseconds, which no cluster's writes can keep up with.
+    restored_at = time.time_ns() // 1000
+    if restored_at <= header.restored_at:
+        raise ArchiveError("this machine's date is before the cluster's last restore; correct it")
+    if isinstance(source, FolderSource):
+        machine = machine_for(header, machine)
+
+    def chunks() -> Iterator[bytes]:
+        done = 0
+        for chunk in source.chunks():
+            digest.update(chunk)
+            done += len(chunk)
+            progress(done, source.size_bytes)
+            yield chunk
+
+    # The log comes first and the identity last: no node starts on a log with no identity.
+    node_id = secrets.token_hex(8)
+    log = AcceptorLog(folder.disk, Inline(), _Stopped(), node_id.encode(), 0)
+    state = State(folder.backend, Inline())
+    install(state, chunks())
+    slot = state.checkpointed
+    if isinstance(source, FolderSource) and machine is not None:
+        executor = executor_for(state, header, machine)
+        for logged in source.log(slot + 1):
+            apply(executor, logged)
+            digest.update(b"%d %d %b" % (logged.slot, len(logged.value), logged.value))
+            slot = logged.slot
+        executor.flush()
+    state.table("meta").delete(b"membership")  # The new founders take its place.
+    state.checkpoint(slot, lambda: None)
+    log.skip(slot)
+    log.sync(lambda: None)
+    origin = digest.hexdigest()[:16]
+    folder.save(Identity(node_id, "", "", header.machine, origin=origin, restored_at=restored_at))
+    return Restored(slot, origin, source.stranded)

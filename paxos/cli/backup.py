@@ -1,0 +1,139 @@
+"""`paxos backup`, `restore` and `verify`."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+from rich.console import Console
+from rich.progress import BarColumn, DownloadColumn, Progress, TimeElapsedColumn
+
+from paxos import Client, Unavailable
+from paxos.archive import online
+from paxos.archive.file import write_backup
+from paxos.archive.restore import restore as restore_folder
+from paxos.cli.exchange import whole_file
+from paxos.cli.main import failure
+from paxos.cli.options import json_option, with_client
+from paxos.cli.output import print_json, printable
+from paxos.cli.replay import machine_option, source_argument
+from paxos.machine.base import StateMachine
+
+
+def _progress(in_bytes: bool = True) -> Progress:
+    return Progress(
+        BarColumn(),
+        *([DownloadColumn()] if in_bytes else []),
+        TimeElapsedColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+        disable=not sys.stderr.isatty(),
+    )
+
+
+@click.command()
+@click.argument("file", type=click.Path(dir_okay=False, allow_dash=True, path_type=Path))
+@click.option("--stale", is_flag=True, help="Take what one node has; needs no majority.")
+@with_client
+def backup(db: Client, file: Path, stale: bool) -> None:
+    """Copy the running cluster's state, as of one slot, to FILE.
+
+    It holds every write acknowledged before the command began.
+
+    \b
+    Example:
+      paxos backup monday.backup
+    """
+    with whole_file(file) as output, online.hold(db, stale) as held, _progress() as progress:
+        task = progress.add_task("", total=None)
+
+        def chunks() -> Iterator[bytes]:
+            for chunk in held.chunks():
+                progress.advance(task, len(chunk))
+                yield chunk
+
+        write_backup(output, held.header, chunks())
+    click.echo(f"Backed up slot {held.slot} from node {held.node}.", err=True)
+
+
+@click.command()
+@source_argument
+@click.option(
+    "--data-dir",
+    required=True,
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The folder to fill: new or empty.",
+)
+@click.option(
+    "--without-log",
+    is_flag=True,
+    help="If a folder's log is damaged: take its checkpoint alone, and lose the writes since.",
+)
+@machine_option
+def restore(source: Path, data_dir: Path, without_log: bool, machine: StateMachine | None) -> None:
+    """Fill a new data folder from a backup, or from a stopped node's folder.
+
+    Restore the same SOURCE for every founder, then start them with an ordinary --cluster line.
+    They form a new cluster, so stop what is left of the old one first.
+
+    \b
+    Example:
+      paxos restore monday.backup --data-dir /var/lib/paxos
+    """
+    with _progress() as progress:
+        task = progress.add_task("", total=None)
+        restored = restore_folder(
+            source,
+            data_dir,
+            machine,
+            lambda done, total: progress.update(task, completed=done, total=total),
+            with_log=not without_log,
+        )
+    if restored.stranded:
+        click.echo(
+            f"Left out {restored.stranded} slots that lie past a gap in the log; "
+            "another node's folder may hold more.",
+            err=True,
+        )
+    click.echo(f"Restored slot {restored.slot}, origin {restored.origin}, into {data_dir}.")
+
+
+@click.command()
+@json_option
+@with_client
+def verify(db: Client, as_json: bool) -> None:
+    """Compare the replicas' whole state at one slot.
+
+    Exits with status 1 if any differ, and 5 if any could not be compared.
+
+    \b
+    Example:
+      paxos verify
+    """
+    tls_dir = click.get_current_context().params["tls_dir"]
+    with contextlib.ExitStack() as stack:
+        clients = {
+            member["name"]: stack.enter_context(Client(member["address"], db.timeout, tls_dir))
+            for member in db.status()["members"]
+            if member["type"] != "witness"
+        }
+        progress = stack.enter_context(_progress(in_bytes=False))
+        task = progress.add_task("", total=None)
+        found = online.compare(clients, lambda: progress.advance(task))
+    if as_json:
+        print_json(found._asdict())
+    elif not found.differing:
+        click.echo(f"Equal at slot {found.slot}: {', '.join(found.groups[0])}.")
+    if found.differing:
+        if len(found.differing) < sum(map(len, found.groups)):
+            who = f"{', '.join(found.differing)} differs from {', '.join(found.groups[0])}"
+            cure = "stop it, move its data folder away, and start it again"
+        else:
+            who = " and ".join(", ".join(group) for group in found.groups) + " differ"
+            cure = "check that the state machine uses no clock or randomness"
+        raise click.ClickException(f"at slot {found.slot}, {who}, first in {found.where}; {cure}")
+    if found.unchecked:
+        reasons = "; ".join(f"{name} ({why})" for name, why in found.unchecked.items())
+        raise failure(Unavailable(printable(f"not compared: {reasons}")), "see `paxos status`")

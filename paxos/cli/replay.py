@@ -1,0 +1,141 @@
+"""`paxos replay`."""
+
+import itertools
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from paxos.archive.replay import Command, Replay, Step
+from paxos.cli import values
+from paxos.cli.documents import as_record, print_documents
+from paxos.cli.options import json_option
+from paxos.cli.output import print_bytes, print_json, print_line, printable
+from paxos.machine.base import StateMachine
+from paxos.machine.loading import load_machine
+
+SHOWN_CHARACTERS = 120
+
+
+def _machine(context: click.Context, option: click.Parameter, path: str | None) -> object:
+    try:
+        return None if path is None else load_machine(path)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from error
+
+
+source_argument = click.argument("source", type=click.Path(exists=True, path_type=Path))
+machine_option = click.option(
+    "--machine",
+    metavar="MODULE:CLASS",
+    callback=_machine,
+    help="The cluster's state machine, if it is not the document store.",
+)
+
+
+def _short(value: Any) -> str:
+    text = repr(value)
+    return printable(text[:SHOWN_CHARACTERS]) + "…" * (len(text) > SHOWN_CHARACTERS)
+
+
+def _outcome(command: Command) -> str:
+    if command.error:
+        return f" -> {type(command.error).__name__}: {printable(str(command.error))}"
+    return "" if command.result is None else f" -> {_short(command.result)}"
+
+
+def _print_step(step: Step, as_json: bool) -> None:
+    members = step.membership and [member.name for member in step.membership.members]
+    if as_json:
+        commands = [
+            {
+                "command": values.tag(body),
+                "result": values.tag(result),
+                "error": error and str(error),
+            }
+            for body, error, result in step.commands
+        ]
+        print_json(
+            {
+                "slot": step.slot,
+                "ballot": step.ballot,
+                "released": step.released,
+                "members": members,
+                "commands": commands,
+            }
+        )
+        return
+    ballot = f"ballot {step.ballot.round}.{step.ballot.node}" if step.ballot else "fetched"
+    lines = [
+        f"slot {step.slot}  {ballot}"
+        + "  (a vote; its outcome is not recorded)" * (not step.released)
+    ]
+    if members:
+        lines.append(f"  members: {', '.join(members)}")
+    lines += [f"  {_short(command.body)}{_outcome(command)}" for command in step.commands]
+    print_line("\n".join(lines))
+
+
+@click.command()
+@source_argument
+@click.option("--until", metavar="SLOT", type=click.IntRange(0), help="Stop after this slot.")
+@click.option("--save", metavar="KEY VALUE", nargs=2, multiple=True, help="Try a save.")
+@click.option("--delete", metavar="KEY", multiple=True, help="Try a deletion.")
+@click.option("--execute", metavar="JSON", multiple=True, help="Try a command on the machine.")
+@click.option("--read", metavar="KEY", help="Print a document.")
+@click.option("--list", "prefix", metavar="PREFIX", help="List documents.")
+@click.option("--query", metavar="JSON", help="Put a query to the machine.")
+@machine_option
+@json_option
+def replay(
+    source: Path,
+    until: int | None,
+    save: tuple[tuple[str, str], ...],
+    delete: tuple[str, ...],
+    execute: tuple[str, ...],
+    read: str | None,
+    prefix: str | None,
+    query: str | None,
+    machine: StateMachine | None,
+    as_json: bool,
+) -> None:
+    """Look into a backup or a stopped node's folder, without changing it.
+
+    With no question, prints each slot of the log that it holds. Otherwise it applies that log,
+    tries the saves, deletions and commands in that order, in memory, and answers.
+
+    \b
+    Example:
+      paxos replay /var/lib/paxos --until 1200 --read notes/todo
+    """
+    asked = save or delete or execute or (read, prefix, query) != (None, None, None)
+    with Replay(source, machine) as past:
+        if not asked:
+            for step in itertools.chain(past.earlier_steps(), past.steps(_ahead(past, until))):
+                if until is not None and step.slot > until:
+                    break
+                _print_step(step, as_json)
+            click.echo(f"The checkpoint is of slot {past.checkpointed}.", err=True)
+            return
+        click.echo(f"At slot {past.run(until)}.", err=True)
+        tried = itertools.chain(
+            (past.save(key, value) for key, value in save),
+            map(past.delete, delete),
+            (past.execute(values.untag(values.parse_json(command))) for command in execute),
+        )
+        for result in tried:
+            click.echo(f"Dry run: {json.dumps(values.tag(result))}", err=True)
+        if read is not None and as_json:
+            print_json(as_record(past.read(read)))
+        elif read is not None:
+            print_bytes(values.to_bytes(past.read(read).value))
+        if prefix is not None:
+            print_documents(past.list(prefix), as_json)
+        if query is not None:
+            print_json(values.tag(past.query(values.untag(values.parse_json(query)))))
+
+
+def _ahead(past: Replay, until: int | None) -> int | None:
+    """Slots before the checkpoint can be shown, though the state cannot go back to them."""
+    return None if until is None else max(until, past.slot)
