@@ -32,6 +32,7 @@ class Batch:
     requests: deque[Any]  # of [number, query]
     arrived_at: float
     size: int  # what it adds to its connection's `read_bytes`
+    count: int = 0  # what it adds to the metrics: a long poll counts only when it first comes
 
 
 class Reads:
@@ -59,6 +60,7 @@ class Reads:
     def start(self, connection: ClientProtocol, mode: str, requests: list[Any], size: int) -> None:
         replica = self._replica
         batch = Batch(connection, mode, deque(requests), self._server.clock.now(), size)
+        batch.count = len(requests)
         connection.read_bytes += size
         if refusal := replica.refusal:
             self._refuse(batch, refusal)
@@ -98,6 +100,7 @@ class Reads:
         for slot, requests in by_slot.items():
             size = batch.size if slot == last else 0
             part = Batch(connection, batch.mode, deque(requests), batch.arrived_at, size)
+            part.count = len(requests)
             if slot:
                 self._waiting[part] = None
                 reads.when_applied(slot, partial(self._unblocked, part))
@@ -136,6 +139,7 @@ class Reads:
             if not batch.requests:
                 ready.popleft()
                 connection.read_bytes -= batch.size
+                self._server.on_answered("read", batch.count, now() - batch.arrived_at)
             row: Any
             try:
                 row = request[0], 0, query(request[1])
