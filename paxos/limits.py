@@ -20,7 +20,7 @@ STALLED_CLIENT_S = 30.0
 MAX_CONNECTIONS = 2000
 MAX_CONNECTION_REQUESTS = 4096
 MAX_CONNECTION_BACKLOG_BYTES = 256 * KIB
-MAX_NODE_REQUESTS = 16_384
+MAX_NODE_REQUESTS = 4096  # every node may have to apply them all in one turn of its loop
 MAX_NODE_REQUEST_BYTES = 32 * MIB
 MAX_NODE_BUFFER_BYTES = 128 * MIB
 MAX_POLLS = 10_000
@@ -73,3 +73,11 @@ MAX_LOCK_VALUE_BYTES = 4 * KIB
 MAX_HELD_SNAPSHOTS = 4  # on one node at once
 HELD_SNAPSHOT_IDLE_S = 30.0
 HOLD_TOKEN_BYTES = 16
+
+# HTTP
+MAX_HTTP_CONNECTIONS = 1200  # and as many requests in progress
+MAX_HTTP_WATCHERS = 1000
+MAX_HTTP_JSON_BYTES = 1 * MIB  # of one value that a node converts to or from JSON
+MAX_HTTP_BUFFER_BYTES = 128 * MIB  # all bodies over 64 KiB, in and out
+HTTP_HEADERS_S = 10.0  # also how long an idle connection is kept
+HTTP_BODY_S = 60.0

@@ -135,4 +135,4 @@ def test_the_page_states_the_limits_truly():
     units = {"": 1, "KiB": limits.KIB, "MiB": limits.MIB}
     stated = {name: float(number.replace(",", "")) * units[unit] for number, unit, name in rows}
     assert stated == {name: getattr(limits, name) for name in stated}
-    assert len(stated) == page.count("` |") > 30
+    assert len(stated) == len(re.findall(r"`[A-Z_]+`", page)) > 30
