@@ -88,7 +88,13 @@ class _File:
     def let_go(self, user: object) -> None:
         self.users.remove(user)
         if not self.users:
-            self.env.close()
+            self.close()
+
+    def close(self) -> None:
+        if self._transaction is not None:  # Or py-lmdb would wait for its thread, for ever.
+            self._transaction.abort()
+            self._transaction = None
+        self.env.close()
 
 
 class _View:
@@ -176,14 +182,14 @@ class LmdbBackend:
 
     def unstage(self) -> None:
         if self._staged is not None:
-            self._staged.env.close()
+            self._staged.close()
             self._staged = None
         (self._folder / STAGED_FILE).unlink(missing_ok=True)
 
     def close(self) -> None:
         if self._staged is not None:
             self.unstage()
-        self._file.env.close()
+        self._file.close()
 
     def _rename(self) -> None:
         (self._folder / STAGED_FILE).replace(self._folder / STATE_FILE)

@@ -2,6 +2,7 @@ import mmap
 import os
 import resource
 import signal
+import threading
 from random import Random
 
 import pytest
@@ -298,3 +299,17 @@ def test_a_snapshot_of_the_moment_equals_one_of_its_checkpoint(reopen):
     fill(state, b"later", 4)
     worker.drain()
     assert list(iter(snapshot.next_chunk, None)) == expected
+
+
+@pytest.mark.timeout(20, method="thread")
+@pytest.mark.parametrize("during", ["checkpoint", "install"])
+def test_a_folder_closes_although_a_stopped_worker_left_a_transaction_open(reopen, during):
+    chunks, worker = chunks_of(fill(reopen("b"), b"n", 50)), ManualWorker()
+    fill(reopen(), b"old", 1)
+    state = reopen(worker=worker)
+    install(state, chunks) if during == "install" else fill(state, b"new", 50)
+    thread = threading.Thread(target=worker.step)
+    thread.start()
+    thread.join()
+    assert list(reopen().table("t").scan()) == rows_of(b"old")
+    assert fill(reopen(), b"new", 2).checkpointed == 2
