@@ -84,7 +84,7 @@ class ClientServer:
         if not isinstance(name, str):
             done(InvalidRequest(f"{verb} takes a member's name"), None)
         else:
-            self.replica.admin(verb, name, lambda why: done(PaxosError(why) if why else None, None))
+            self.replica.admin(verb, name, lambda error: done(error, None))
 
     def trouble(self, waited_s: float = 0.0) -> str | None:
         """Why a request that needs a majority should go to another node, if it should."""

@@ -12,6 +12,7 @@ from twisted.logger import Logger
 
 from paxos.consensus.membership import Member, Membership, is_majority
 from paxos.consensus.messages import Petition
+from paxos.errors import OutcomeUnknown, PaxosError
 
 if TYPE_CHECKING:
     from paxos.node.replica import Replica
@@ -21,6 +22,8 @@ MAX_VOTERS = 9
 MAX_MEMBERS = 32
 REQUEST_S = 3.0
 
+Done = Callable[[PaxosError | None], object]
+
 _log = Logger(namespace="paxos")
 
 
@@ -29,7 +32,7 @@ class _Request:
     verb: str
     member: Member
     gives_up_at: float
-    done: Callable[[str | None], object]
+    done: Done
 
 
 class Admission:
@@ -46,14 +49,14 @@ class Admission:
             self._petition("admit", member)
         return objection
 
-    def request(self, verb: str, name: str, done: Callable[[str | None], object]) -> None:
+    def request(self, verb: str, name: str, done: Done) -> None:
         replica = self._replica
         member = replica.membership.named(name)
         if not member:
             names = ", ".join(member.name for member in replica.membership.members)
-            done(f"no member is named {name!r}; the members are {names}")
+            done(PaxosError(f"no member is named {name!r}; the members are {names}"))
         elif objection := self._objection(verb, member):
-            done(objection)
+            done(PaxosError(objection))
         else:
             gives_up_at = replica.clock.now() + REQUEST_S * replica.timing.scale
             self._requests.append(_Request(verb, member, gives_up_at, done))
@@ -69,7 +72,7 @@ class Admission:
             if self._granted(request):
                 request.done(None)
             elif replica.clock.now() > request.gives_up_at:
-                request.done(f"the cluster has not confirmed the {request.verb} yet; see status")
+                request.done(OutcomeUnknown(f"the {request.verb} is not confirmed yet; see status"))
             else:
                 self._requests.append(request)
                 self._petition(request.verb, request.member)

@@ -18,7 +18,7 @@ from paxos.consensus.messages import Accept, Accepted, Grant, Heartbeat, Message
 from paxos.consensus.timing import DRIFT_MARGIN, Timing
 from paxos.host import Clock
 from paxos.machine.executor import Executor
-from paxos.node.replica.admission import Admission
+from paxos.node.replica.admission import Admission, Done
 from paxos.node.replica.campaign import Campaign
 from paxos.node.replica.catchup import CatchUp
 from paxos.node.replica.checkpoints import Checkpoints
@@ -171,7 +171,7 @@ class Replica:
     def admit(self, member: Member) -> str | None:
         return self.admission.admit(member)
 
-    def admin(self, verb: str, name: str, done: Callable[[str | None], object]) -> None:
+    def admin(self, verb: str, name: str, done: Done) -> None:
         self.admission.request(verb, name, done)
 
     def connected(self, peer: str) -> None:

@@ -44,6 +44,7 @@ class View:
             "leader": leader.name if leader else None,
             "ballot": replica.campaign.election.ballot.round,
             "node": replica.me.name,
+            "counters": dict(replica.counters),
             "cluster_id": replica.cluster_id,
             "members": [self._row(member, member.id in answering) for member in membership.members],
         }
