@@ -10,7 +10,7 @@ import contextlib
 import itertools
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -114,7 +114,7 @@ class Replay(Client):
         sources.apply(self._executor, logged)
         return self._results
 
-    def _perform(self, step: Call | Sleep) -> tuple[PaxosError | None, Any]:
+    def _perform(self, step: Call | Sleep, stop: object) -> tuple[PaxosError | None, Any]:
         if self._closed:
             raise ArchiveError("the replay is closed")
         if isinstance(step, Sleep) or step.mode == "admin":
@@ -143,8 +143,9 @@ class Replay(Client):
         batch = self._executor.pack(self._executor.stamp, [self._pack(entry)])
         return self._apply(Logged(self.slot, None, False, batch), [entry[1]])[0][0]
 
-    def _spawn(self, steps: Steps[None]) -> None:
+    def _spawn(self, steps: Steps[None]) -> Callable[[], object]:
         """No time passes in a replay, so a session needs no renewing."""
+        return lambda: None
 
 
 def _entries(logged: Logged) -> list[Any]:

@@ -58,6 +58,8 @@ def test_a_dry_run_acts_as_the_cluster_would(stopped):
         assert [document.value for document in past.list()] == ["ONE"]
         with pytest.raises(Conflict):
             past.save("note", "x", if_revision=0)
+        with past.lock("job", ttl=5) as lock:
+            assert past.save("guarded", 1, fence=lock) > lock.token
         with pytest.raises(NotFound):
             past.delete("nothing")
         with pytest.raises(InvalidRequest):
