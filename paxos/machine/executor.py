@@ -6,6 +6,7 @@ Applying a batch is total: a command that fails yields an error result.
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from math import inf, nextafter
 from typing import Any
 
 from twisted.logger import Logger
@@ -76,8 +77,9 @@ class Executor:
         for name, value in meta.items():
             self._meta.put(name, self._pack(value))
 
-    def pack(self, stamp: float, entries: Sequence[bytes]) -> bytes:
-        return self._pack((stamp, entries))
+    def pack(self, stamp: float, entries: Sequence[bytes], after: float | None = None) -> bytes:
+        """`after` is the stamp of the batch that this one follows, if that is not yet applied."""
+        return self._pack((stamp, entries, self.stamp if after is None else after))
 
     def touched(self, batch: bytes) -> set[str] | None:
         """The keys that a batch may change; None means any."""
@@ -106,7 +108,11 @@ class Executor:
         machine = self.machine
         if not batch or machine is None:
             return
-        stamp, encoded = unpack(batch)
+        stamp, encoded, after = unpack(batch)
+        if after != self.stamp:
+            # It was recovered after another leader's batches, and its stamp knows nothing of them.
+            # Time all but stands still: just enough moves that no other batch seems to follow it.
+            stamp = nextafter(self.stamp, inf)
         machine.now = self.stamp = max(self.stamp, stamp)
         entries = [unpack(entry) for entry in encoded]
         # Judged first, because a machine is free to take its commands apart.

@@ -43,6 +43,7 @@ class Leader:
         self._queued_bytes = 0
         self._recovered = 0  # the last slot taken over from earlier leaders
         self._stamp_offset: float | None = None
+        self._last_stamp = 0.0
         self._announced = 0
         self._roster = Roster(self._timing)
         self._listed: tuple[str, ...] = ()
@@ -108,7 +109,10 @@ class Leader:
             size += len(entries[-1])
         self._queued_bytes -= size
         self._proposed_at = self._now()
-        return self._replica.executor.pack(self._stamp(), entries)
+        executor = self._replica.executor
+        after = max(self._last_stamp, executor.stamp)
+        self._last_stamp = max(after, self._stamp())
+        return executor.pack(self._last_stamp, entries, after)
 
     def _stamp(self) -> float:
         if self._stamp_offset is None:
