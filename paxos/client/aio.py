@@ -76,8 +76,10 @@ class AsyncClient(BaseClient):
     def _stream(self, steps: StreamSteps[T]) -> AsyncStream[T]:
         return AsyncStream(self, steps)
 
-    def _spawn(self, steps: Steps[None]) -> None:
-        self._keep(asyncio.create_task(self._run(steps)))
+    def _spawn(self, steps: Steps[None]) -> Callable[[], object]:
+        task = asyncio.create_task(self._run(steps))
+        self._keep(task)
+        return task.cancel
 
     def _keep(self, task: "asyncio.Task[None]") -> None:
         self._tasks.add(task)

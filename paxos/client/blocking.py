@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Self, TypeVar
 
 from paxos.client.base import BaseClient
@@ -24,6 +24,7 @@ class Client(BaseClient):
         self._idle: list[Channel] = []
         self._busy: set[Channel] = set()
         self._closing = threading.Event()
+        self._stops: set[threading.Event] = set()  # one for each background thread
 
     def __enter__(self) -> Self:
         return self
@@ -34,7 +35,8 @@ class Client(BaseClient):
     def close(self) -> None:
         """Calls that other threads have in progress fail."""
         self._closed = True
-        self._closing.set()
+        for stop in (self._closing, *self._stops.copy()):
+            stop.set()
         for channel in self._busy.copy():
             channel.abandoned = True
         while channel_left := self._take_idle():
@@ -46,7 +48,9 @@ class Client(BaseClient):
         except IndexError:
             return None
 
-    def _perform(self, step: Call | Sleep) -> tuple[PaxosError | None, Any]:
+    def _perform(
+        self, step: Call | Sleep, stop: threading.Event | None
+    ) -> tuple[PaxosError | None, Any]:
         if self._process != os.getpid():
             # The parent goes on using those connections, and their client ids.
             inherited = self._idle
@@ -54,7 +58,7 @@ class Client(BaseClient):
             for stale in inherited:
                 stale.close()
         if isinstance(step, Sleep):
-            return Unavailable(CLOSED) if self._closing.wait(step.delay_s) else None, None
+            return Unavailable(CLOSED) if (stop or self._closing).wait(step.delay_s) else None, None
         channel = self._take_idle() or Channel(self._new_core, self._credentials)
         self._busy.add(channel)
         try:
@@ -71,23 +75,32 @@ class Client(BaseClient):
             self.close()
         return outcome
 
-    def _run(self, steps: Steps[T]) -> T:
+    def _run(self, steps: Steps[T], stop: threading.Event | None = None) -> T:
         try:
             step = next(steps)
             while True:
                 try:
-                    error, result = self._perform(step)
+                    error, result = self._perform(step, stop)
                 except KeyboardInterrupt as interrupt:
                     step = steps.throw(interrupt)  # an operation may have something to undo
                 else:
                     step = steps.send(result) if error is None else steps.throw(error)
-        except StopIteration as stop:
-            value: T = stop.value
+        except StopIteration as end:
+            value: T = end.value
             return value
 
     def _stream(self, steps: StreamSteps[T]) -> Iterator[T]:
         while (items := self._run(until_emit(steps))) is not None:
             yield from items
 
-    def _spawn(self, steps: Steps[None]) -> None:
-        threading.Thread(target=self._run, args=(steps,), name="paxos-session", daemon=True).start()
+    def _spawn(self, steps: Steps[None]) -> Callable[[], object]:
+        def run() -> None:
+            try:
+                self._run(steps, stop)
+            finally:
+                self._stops.discard(stop)
+
+        stop = threading.Event()
+        self._stops.add(stop)
+        threading.Thread(target=run, name="paxos-session", daemon=True).start()
+        return stop.set

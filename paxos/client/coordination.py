@@ -120,7 +120,7 @@ class Session(_Held):
             yield Write(["renew", self.id, self.prefix])
         self._trusted_until = sent_at + self.ttl * TRUSTED_SHARE
         self._state = "open"
-        self._front._spawn(self._keep_alive(sent_at))
+        self._stop_renewing = self._front._spawn(self._keep_alive(sent_at))
         return self
 
     def _keep_alive(self, sent_at: float) -> Steps[None]:
@@ -147,6 +147,7 @@ class Session(_Held):
             return
         if not self.lost:
             self._state = "closed"
+            self._stop_renewing()
         with suppress(Unavailable, OutcomeUnknown):  # unrenewed, it ends anyway
             yield Write(["close_session", self.id, self.prefix])
 

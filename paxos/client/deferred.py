@@ -1,5 +1,6 @@
 """The Twisted client."""
 
+from collections.abc import Callable
 from functools import cache, cached_property
 from typing import Any, Self, TypeVar
 
@@ -56,8 +57,12 @@ class TwistedClient(BaseClient):
     def _stream(self, steps: StreamSteps[T]) -> AsyncStream[T]:
         return AsyncStream(self, steps)
 
-    def _spawn(self, steps: Steps[None]) -> None:
-        self._run(steps).addErrback(lambda failure: log.failure("in a session", failure))
+    def _spawn(self, steps: Steps[None]) -> Callable[[], object]:
+        def report(failure: Failure) -> None:
+            if not isinstance(failure.value, CancelledError):
+                log.failure("in a session", failure)
+
+        return self._run(steps).addErrback(report).cancel
 
     def _dial(self, address: Address, core: Core) -> Any:
         endpoint: Any = HostnameEndpoint(_reactor(), *address)

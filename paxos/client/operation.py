@@ -133,8 +133,8 @@ class Front:
         """Seconds on a clock that never steps, and counts a suspension where it can."""
         return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
-    def _spawn(self, steps: Steps[None]) -> None:
-        """Run `steps` in the background."""
+    def _spawn(self, steps: Steps[None]) -> Callable[[], object]:
+        """Run `steps` in the background. Returns a way to interrupt them."""
         raise NotImplementedError
 
     def _run(self, steps: Steps[Any]) -> Any:

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from paxos import Conflict, InvalidRequest, LockLost, NotFound
+from paxos import AsyncClient, Conflict, InvalidRequest, LockLost, NotFound
 from paxos.launch import spawn
 from support.waiting import wait_until
 
@@ -73,6 +73,14 @@ def test_waiters_are_served_in_order_with_rising_tokens(shared_cluster, pool):
         assert first.token > tokens[-1]
         with pytest.raises(InvalidRequest, match="already holds"):
             first.acquire()
+
+
+def test_released_locks_leave_no_threads(shared_cluster):
+    db, before = shared_cluster.client(), set(threading.enumerate())
+    for _ in range(20):
+        with db.lock("brief", ttl=600):
+            assert set(threading.enumerate()) - before
+    wait_until(lambda: set(threading.enumerate()) <= before, "the threads to end")
 
 
 def test_an_election_is_followed(shared_cluster):
@@ -147,7 +155,5 @@ def test_a_dead_holders_lock_expires_though_leaders_keep_changing(cluster, holde
 
 
 def test_the_wrong_kind_of_with_is_named(shared_cluster):
-    from paxos import AsyncClient
-
     with pytest.raises(TypeError, match="async with"), AsyncClient().lock("x"):
         pass

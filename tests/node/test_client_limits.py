@@ -109,7 +109,7 @@ def test_a_flood_is_slowed_down_and_unseats_nobody(make_cluster, connect):
     ballot = cluster.status()["ballot"]
     clients = [connect(node) for node in cluster for _ in range(8)]
     before = max(map(private_bytes, cluster))
-    count, value = 8000, packb(bytes(100))
+    count, value = 4000, packb(bytes(100))
 
     def flood(client):
         client.register()

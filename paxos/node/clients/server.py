@@ -8,7 +8,7 @@ from typing import Any
 from paxos import limits
 from paxos.client.core import Done
 from paxos.client.operation import Call
-from paxos.errors import InvalidRequest, PaxosError
+from paxos.errors import InvalidRequest
 from paxos.host import Clock, Worker
 from paxos.machine.executor import Executor
 from paxos.node.clients.connection import ClientProtocol
