@@ -10,10 +10,8 @@ from typing import Any
 import click
 
 from paxos import Client, InvalidRequest, NotFound, PaxosError
-from paxos.cli import values
 from paxos.cli.documents import (
     REVISION,
-    as_record,
     describe,
     print_documents,
     read_input,
@@ -22,6 +20,7 @@ from paxos.cli.documents import (
 from paxos.cli.main import failure
 from paxos.cli.options import json_option, with_client
 from paxos.cli.output import print_json, print_line, printable
+from paxos.client import values
 
 
 @click.command()
@@ -42,7 +41,7 @@ def watch(
     """
     for change in db.watch(prefix, after=after, selector=selector, exact=exact):
         if as_json:
-            print_json(as_record(change))
+            print_json(values.as_record(change))
         else:
             print_line(f"{change.revision}  {printable(change.key)}  {describe(change)}")
 

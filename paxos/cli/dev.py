@@ -3,6 +3,7 @@
 import os
 import shlex
 import signal
+import socket
 import string
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from paxos.launch import Daemon
 
 READY_PATIENCE_S = 60.0
 POLL_S = 0.05
+PAGE_PORT_OFFSET = 1000
 
 
 @click.command()
@@ -45,35 +47,45 @@ def dev(size: int, data_dir: Path, port: int) -> None:
     Example:
       paxos dev --size 5 --data-dir /tmp/five
     """
-    daemons = _plan(size, data_dir, port)
+    pages = [_page_address(port + PAGE_PORT_OFFSET + n) for n in range(size)]
+    daemons = _plan(data_dir, port, pages)
     stopping = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: stopping.set())
     try:
         for daemon in daemons:
-            daemon.log_path.unlink(missing_ok=True)
             daemon.start()
         if _wait_until_ready(daemons, stopping):
-            _welcome(daemons, data_dir)
+            _welcome(daemons, pages, data_dir)
             _watch(daemons, stopping)
     finally:
         _stop(daemons)
 
 
-def _plan(size: int, data_dir: Path, port: int) -> list[Daemon]:
+def _page_address(port: int) -> str:
+    """The usual port if it is free, else any: the status page is no reason not to start."""
+    try:
+        probe = socket.create_server(("127.0.0.1", port))
+    except (OSError, OverflowError):
+        probe = socket.create_server(("127.0.0.1", 0))
+    with probe:
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+def _plan(data_dir: Path, port: int, pages: list[str]) -> list[Daemon]:
+    size = len(pages)
     data_dir.mkdir(parents=True, exist_ok=True)
-    held = sum((data_dir / name).is_dir() for name in string.ascii_lowercase)
-    # One folder may have been deleted to try a lost disk, so the last name gives the size.
-    last = max((path.stem for path in data_dir.glob("[a-g].log")), default=None)
-    if held and last and (before := string.ascii_lowercase.index(last) + 1) != size:
+    # The logs give the size, since a node's folder may have been deleted to try a lost disk.
+    before = len(list(data_dir.glob("[a-g].log")))
+    if before and before != size and any(data_dir.glob("[a-g]/*")):
         raise click.ClickException(
             f"{data_dir} holds a cluster of {before}; pass --size {before}, or another --data-dir"
         )
     addresses = {string.ascii_lowercase[n]: f"127.0.0.1:{port + n}" for n in range(size)}
     founders = ",".join(f"{name}={address}" for name, address in addresses.items())
     return [
-        Daemon(name, address, data_dir, ["--cluster", founders])
-        for name, address in addresses.items()
+        Daemon(name, address, data_dir, ["--cluster", founders, "--http", page])
+        for (name, address), page in zip(addresses.items(), pages, strict=True)
     ]
 
 
@@ -106,12 +118,14 @@ def _is_ready(daemon: Daemon) -> bool:
     return any(member["name"] == daemon.name and member["local_reads"] for member in members)
 
 
-def _welcome(daemons: list[Daemon], data_dir: Path) -> None:
+def _welcome(daemons: list[Daemon], pages: list[str], data_dir: Path) -> None:
     program = os.environ.get("PAXOS_PROGRAM", "paxos")
     nodes = ",".join(daemon.address for daemon in daemons)
     click.echo(f"The cluster is ready. Data and logs are in {data_dir}.\n")
-    for daemon in daemons:
-        click.echo(f"  {daemon.name}  {daemon.address}  pid {daemon.pid}")
+    for daemon, page in zip(daemons, pages, strict=True):
+        click.echo(
+            f"  {daemon.name}  {daemon.address}  status page http://{page}/  pid {daemon.pid}"
+        )
     click.echo("\nIn another terminal, try:\n")
     if daemons[0].address not in DEV_NODES.split(","):
         click.echo(f"  export PAXOS_NODES={nodes}")

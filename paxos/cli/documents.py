@@ -9,11 +9,12 @@ from typing import Any, BinaryIO
 import click
 
 from paxos import Client, Document, InvalidRequest
-from paxos.cli import values
 from paxos.cli.options import consistency_option, json_option, with_client
-from paxos.cli.output import print_bytes, print_json, print_table
+from paxos.cli.output import print_bytes, print_json, print_table, printable
+from paxos.client import values
 from paxos.limits import MAX_INPUT_BYTES
 
+PREVIEW_CHARACTERS = 60
 TABLE_ROWS = 1000  # a table is laid out in memory, so a long listing is several tables
 
 REVISION = click.IntRange(0, 2**63 - 1)
@@ -34,27 +35,21 @@ def read_input(source: BinaryIO) -> bytes:
     return data
 
 
-def as_record(document: Document) -> dict[str, Any]:
-    """What --json prints for a document."""
-    record = {"key": document.key, "revision": document.revision}
-    if document.deleted:
-        return record | {"deleted": True}
-    return record | {
-        "created": document.created,
-        "version": document.version,
-        "labels": document.labels,
-        "value": values.tag(document.value),
-    }
+def preview(value: Any) -> str:
+    if isinstance(value, bytes):
+        return f"<{len(value)} bytes>"
+    text = value if isinstance(value, str) else values.to_bytes(value).decode().rstrip()
+    return printable(text[:PREVIEW_CHARACTERS]) + "…" * (len(text) > PREVIEW_CHARACTERS)
 
 
 def describe(document: Document) -> str:
-    return "<deleted>" if document.deleted else values.preview(document.value)
+    return "<deleted>" if document.deleted else preview(document.value)
 
 
 def print_documents(documents: Iterable[Document], as_json: bool) -> None:
     if as_json:
         for document in documents:
-            print_json(as_record(document), flush=False)
+            print_json(values.as_record(document), flush=False)
         print_bytes(b"")
         return
     rows = (
@@ -135,7 +130,7 @@ def read(db: Client, key: str, consistency: Any, at: int | None, as_json: bool) 
     """
     document = db.read(key, consistency=consistency, at=at)
     if as_json:
-        print_json(as_record(document))
+        print_json(values.as_record(document))
         return
     data = values.to_bytes(document.value)
     print_bytes(data)

@@ -15,11 +15,12 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from paxos import Client, Forbidden, InvalidRequest, OutcomeUnknown, PaxosError
-from paxos.cli import values
 from paxos.cli.documents import selector_option
 from paxos.cli.main import failure
 from paxos.cli.options import with_client
+from paxos.client import values
 from paxos.limits import MAX_BULK_ITEMS, MAX_IMPORT_LINE_BYTES, MIB
+from paxos.storage.disk import sync_folder
 
 BATCH_BYTES = 1 * MIB
 # What `list --json` adds to a record. The cluster assigns these, so they are not imported.
@@ -56,6 +57,7 @@ def whole_file(path: Path) -> Iterator[IO[bytes]]:
                 file.flush()
                 os.fsync(file.fileno())
             os.replace(file.name, path)
+        sync_folder(path.parent)
 
 
 @click.command()

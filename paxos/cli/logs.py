@@ -6,10 +6,10 @@ import sys
 import click
 
 from paxos import Client
-from paxos.cli import values
 from paxos.cli.documents import REVISION, read_input
 from paxos.cli.options import json_option, with_client
 from paxos.cli.output import print_bytes, print_json
+from paxos.client import values
 
 
 @click.group()

@@ -8,10 +8,10 @@ from typing import Any
 import click
 
 from paxos.archive.replay import Command, Replay, Step
-from paxos.cli import values
-from paxos.cli.documents import as_record, print_documents
+from paxos.cli.documents import print_documents
 from paxos.cli.options import json_option
 from paxos.cli.output import print_bytes, print_json, print_line, printable
+from paxos.client import values
 from paxos.machine.base import StateMachine
 from paxos.machine.loading import load_machine
 
@@ -127,7 +127,7 @@ def replay(
         for result in tried:
             click.echo(f"Dry run: {json.dumps(values.tag(result))}", err=True)
         if read is not None and as_json:
-            print_json(as_record(past.read(read)))
+            print_json(values.as_record(past.read(read)))
         elif read is not None:
             print_bytes(values.to_bytes(past.read(read).value))
         if prefix is not None:

@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
+from http.client import HTTPConnection
 
 import pytest
 
@@ -52,6 +53,10 @@ def test_dev_outlives_a_daemon_keeps_its_data_and_leaves_none_behind(tmp_path, p
     with dev(tmp_path, port) as (process, welcome):
         save, read = re.findall(r"paxos ((?:save|read) .*)", welcome)
         run_cli(*save.split())
+        page = re.search(r"http://([\d.:]+)/", welcome)[1]
+        with contextlib.closing(HTTPConnection(page)) as web:
+            web.request("GET", "/docs/greeting")
+            assert b"hello" in web.getresponse().read()
         pids = [int(pid) for pid in re.findall(r"pid (\d+)", welcome)]
         os.kill(pids[0], signal.SIGKILL)
         read_until(process, "Node a has exited; 2 of 3")

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from paxos.cli import values
+from paxos.client import values
 from paxos.launch import spawn
 from support.ports import free_address
 from support.waiting import wait_until

@@ -173,7 +173,7 @@ class Cluster:
             return (
                 member
                 and status["leader"]
-                and status["node"] == node.name
+                and member["reachable"]
                 and (member["voting"] or member["type"] == "read-only")
                 and (member["local_reads"] or member["type"] != "full")
             )
