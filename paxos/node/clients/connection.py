@@ -167,8 +167,11 @@ class ClientProtocol(FramedProtocol):
                 self.answer([[number, error.code, error.detail] if error else [number, 0, result]])
 
         server = self._server
-        if refusal := server.replica.refusal:
-            self.refuse([number], refusal)
+        replica = server.replica
+        # A witness has no data, but as a member its view of the cluster is as good as any.
+        as_witness = verb == "status" and replica.me.type == "witness" and replica.member
+        if replica.refusal and not as_witness:
+            self.refuse([number], replica.refusal)
         elif verb not in server.admin_verbs:
             done(InvalidRequest(f"the admin verbs are {', '.join(server.admin_verbs)}"), None)
         else:
