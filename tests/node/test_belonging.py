@@ -2,6 +2,7 @@
 
 import shutil
 import socket
+from urllib.request import urlopen
 
 import attrs
 import msgpack
@@ -123,7 +124,8 @@ def test_damage_is_set_aside_only_once_a_majority_runs(cluster):
     assert cluster.client(a).read("key").value == "kept"
 
 
-def test_damage_met_while_serving_is_never_served(cluster):
+def test_damage_met_while_serving_is_never_served(make_cluster):
+    cluster = make_cluster(http=True)
     a, value = cluster["a"], b"a value that is easy to find" * 4
     db = cluster.client()
     db.save("key", value)
@@ -141,6 +143,8 @@ def test_damage_met_while_serving_is_never_served(cluster):
     a.start()
     assert cluster.client(a).read("key").value == value
     assert "is damaged" in a.log and (a.data_dir / "damaged-1").exists()
+    with urlopen(f"http://{a.http}/docs/key", timeout=20) as response:
+        assert response.read() == value
 
 
 def test_the_last_copy_stays_where_it_is(make_cluster):
