@@ -75,19 +75,21 @@ def test_the_only_node_that_reaches_a_majority_becomes_the_leader(hub, behind):
         assert not prepares.caught
 
 
-@pytest.mark.parametrize("fault", ["kill", "cut_power", "pause", "hold_syncs", "slow link"])
+@pytest.mark.parametrize("fault", ["kill", "cut_power", "pause", "hold_syncs", "slow", "cut"])
 def test_a_dead_or_slow_replica_stalls_the_writers_once(fault):
     with story(3) as cluster:
         writer = Writer(cluster, "a")
         cluster.run(0.1)
-        if fault == "slow link":
+        if fault == "cut":
+            cluster.cut("a", "c")
+        elif fault == "slow":
             cluster.network.slow.update({("a", "c"): 0.3, ("c", "a"): 0.3})
         else:
             getattr(cluster["c"], fault)()
         cluster.run(3)
         stalls = writer.stop().stalls()
-        # Behind a slow link it renews with the other voter, until the leader has missed it.
-        noticed_s = Timing().election_s + Timing().heartbeat_s if fault == "slow link" else 0
+        # If only its link to the leader is bad, it renews with B until the leader has missed it.
+        noticed_s = Timing().election_s + Timing().heartbeat_s if fault in ("slow", "cut") else 0
         assert len(stalls) == (fault != "hold_syncs") and sum(stalls) < noticed_s + ONE_TERM_S
 
 

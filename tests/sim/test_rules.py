@@ -16,6 +16,7 @@ from paxos.consensus.messages import (
     Promise,
 )
 from paxos.consensus.timing import DRIFT_MARGIN
+from paxos.errors import Unavailable
 from support.stories import (
     ANNOUNCEMENTS,
     MOMENT_S,
@@ -192,6 +193,30 @@ def test_nothing_is_proposed_past_a_membership_change():
         slow.release()
         cluster.finish(write)
         assert accepts.caught[-1].message.ballot > accepts.caught[0].message.ballot
+
+
+@pytest.mark.parametrize("loss", ["wiped", "damaged"])
+def test_a_voter_that_lost_its_only_other_copy_does_not_vote(loss):
+    with story(3) as cluster:
+        a, b, c = cluster.hosts.values()
+        # A write is on A and B alone. A goes down, and B loses it.
+        c.kill()
+        save(cluster, "a", "new")
+        cluster.run(TERM_S)
+        a.kill(), b.kill()
+        if loss == "wiped":
+            b.wipe()
+        else:
+            disk, b.damaged = b.folder.disk, True
+            segment = next(name for name in disk.list() if name.startswith("log-"))
+            disk.flip_bit(segment, disk.pread(segment, 0, disk.size(segment)).index(b"new"))
+
+        b.start(), c.start()
+        task = cluster.client("bc", timeout_s=2).read("k")
+        cluster.wait(lambda: task.done)
+        assert isinstance(task.error, Unavailable), f"b and c answered {task.result}"
+        a.start()
+        everyone_reads(cluster, "new")
 
 
 def test_a_write_that_arrives_twice_is_applied_once():

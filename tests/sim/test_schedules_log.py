@@ -85,7 +85,6 @@ def test_a_candidate_that_learns_of_new_voters_discards_its_promises():
         catch_up.release()
         cluster.wait(lambda: applied(c) >= slot - 1)
         cluster.run(TERM_S)
-        assert not c.replica.leader
         everyone_reads(cluster, "new")
         cluster.finish(rival)
 

@@ -1,0 +1,359 @@
+"""Each safety rule, the edit that takes it out of the source, and the story that must then fail."""
+
+from typing import NamedTuple
+
+
+class Edit(NamedTuple):
+    path: str
+    old: str  # It occurs exactly once in the file.
+    new: str
+
+
+class Rule(NamedTuple):
+    name: str
+    story: str  # A test in tests/sim/.
+    edits: tuple[Edit, ...]
+
+
+def rule(name: str, story: str, *edits: tuple[str, str, str]) -> Rule:
+    return Rule(name, f"test_{story}", tuple(Edit(*edit) for edit in edits))
+
+
+ACCEPTOR = "paxos/consensus/acceptor.py"
+COORDINATOR = "paxos/consensus/coordinator.py"
+GRANTOR = "paxos/consensus/grantor.py"
+LEARNER = "paxos/consensus/learner.py"
+PROPOSER = "paxos/consensus/proposer.py"
+CAMPAIGN = "paxos/node/replica/campaign.py"
+CATCH_UP = "paxos/node/replica/catchup.py"
+LEADER = "paxos/node/replica/leader.py"
+READS = "paxos/node/replica/reads.py"
+REPLICA = "paxos/node/replica/replica.py"
+EXECUTOR = "paxos/machine/executor.py"
+LOG = "paxos/storage/log.py"
+FORMATION = "paxos/node/formation.py"
+
+THE_LOG = [
+    rule(
+        "an Accepted waits for its sync",
+        "a_write_is_not_acknowledged_until_a_majority_has_synced_it",
+        (
+            REPLICA,
+            "self._unsent.append(_Unsent(to, reply))",
+            "self._send_accepted(to, reply) if isinstance(reply, Accepted) else "
+            "self._unsent.append(_Unsent(to, reply))",
+        ),
+    ),
+    rule(
+        "a Promise waits for its sync",
+        "a_promise_is_synced_before_it_is_sent",
+        (
+            REPLICA,
+            "if isinstance(reply, Nack):",
+            "if not isinstance(reply, Accepted) and to != self.id or isinstance(reply, Nack):",
+        ),
+    ),
+    rule(
+        "a sync reaches the disk",
+        "every_node_loses_power_just_as_a_write_is_acknowledged",
+        (LOG, "self._open.waiters.append(done)", "done()"),
+    ),
+    rule(
+        "a candidate syncs its ballot before it uses it",
+        "a_ballot_is_not_used_again_after_a_restart",
+        (
+            CAMPAIGN,
+            "replica.send(replica.id, self._candidate.prepare())",
+            "self._prepared = True; "
+            "replica.broadcast(self._candidate.voters, self._candidate.prepare())",
+        ),
+    ),
+    rule(
+        "a lower Prepare is refused",
+        "a_late_prepare_does_not_lower_a_promise",
+        (ACCEPTOR, "if prepare.ballot < self.promised:", "if False:"),
+        (ACCEPTOR, "if prepare.ballot > self.promised:", "if True:"),
+    ),
+    rule(
+        "a lower Accept is refused",
+        "a_deposed_leaders_accept_is_refused",
+        (ACCEPTOR, "if ballot < self.promised:", "if False:"),
+    ),
+    rule(
+        "accepting also promises",
+        "an_accept_is_a_promise_even_after_a_restart",
+        (ACCEPTOR, "self.promised = ballot\n", "pass\n"),
+    ),
+    rule(
+        "a promise made by accepting survives a restart",
+        "an_accept_is_a_promise_even_after_a_restart",
+        ("paxos/storage/ledger.py", "if kind == Kind.ACCEPT:", "if False:"),
+    ),
+    rule(
+        "an Accept never alters a released slot",
+        "a_late_accept_does_not_alter_a_fetched_slot",
+        (ACCEPTOR, "if slot <= self.released:", "if False:"),
+        (LOG, "if slot <= self.released:", "if False:"),
+        (
+            "paxos/storage/ledger.py",
+            "self.unreleased[record[1]] = at",
+            "self.unreleased[record[1]] = at\n"
+            "            if self.first <= record[1] <= self.released:\n"
+            "                self._positions[record[1] - self.first] = "
+            "at.segment << 32 | at.offset",
+        ),
+    ),
+    rule(
+        "a new leader adopts the vote with the highest ballot",
+        "a_new_leader_adopts_the_vote_with_the_highest_ballot",
+        (PROPOSER, " or ballot > self._highest[slot].ballot:", ":"),
+    ),
+    rule(
+        "a new leader proposes again what it recovers",
+        "a_new_leader_adopts_the_vote_with_the_highest_ballot",
+        (PROPOSER, "vote.value if vote else NO_OP", "NO_OP"),
+    ),
+    rule(
+        "phase 1 needs a majority",
+        "a_new_leader_adopts_the_vote_with_the_highest_ballot",
+        (PROPOSER, "is_majority(self._promised_by, self.voters)", "self._promised_by"),
+    ),
+    rule(
+        "a candidate that is behind catches up first",
+        "a_candidate_that_is_behind_catches_up_before_it_proposes",
+        (PROPOSER, " and released >= self.must_learn", ""),
+    ),
+    rule(
+        "phase 2 needs a majority",
+        "only_a_majority_of_the_voters_chooses",
+        (PROPOSER, "if is_majority(proposal.accepted_by, self.voters):", "if True:"),
+    ),
+    rule(
+        "only voters count towards a majority",
+        "only_a_majority_of_the_voters_chooses",
+        (PROPOSER, " is None and acceptor in self.voters:", " is None:"),
+        (
+            PROPOSER,
+            "if is_majority(proposal.accepted_by, self.voters):",
+            "if 2 * len(proposal.accepted_by) > len(self.voters):",
+        ),
+    ),
+    rule(
+        "a learner trusts only votes at the announcing ballot",
+        "a_restart_does_not_apply_a_value_that_was_never_chosen",
+        (LEARNER, " or vote.ballot != self._ballot:", ":"),
+    ),
+    rule(
+        "a leader announces no slot that it learned from another",
+        "a_deposed_leader_does_not_announce_a_slot_that_it_fetched",
+        (CATCH_UP, "if self._replica.leader:", "if False:"),
+        (
+            LEADER,
+            "Heartbeat(self.proposer.ballot, self.proposer.released,",
+            "Heartbeat(self.proposer.ballot, self._replica.acceptor.released,",
+        ),
+    ),
+    rule(
+        "a restart applies only released slots",
+        "a_restart_does_not_apply_a_value_that_was_never_chosen",
+        (
+            REPLICA,
+            "self.campaign.start()",
+            "self.learn(self.acceptor.promised, self.acceptor.top); self.campaign.start()",
+        ),
+    ),
+]
+
+MEMBERSHIP = [
+    rule(
+        "nothing is proposed past a membership change",
+        "nothing_is_proposed_past_a_membership_change",
+        (PROPOSER, "self.closed = is_membership(value)", "pass"),
+    ),
+    rule(
+        "a membership change voids a candidate's promises",
+        "a_candidate_that_learns_of_new_voters_discards_its_promises",
+        (CAMPAIGN, "elif leader or self._candidate:", "elif leader:"),
+    ),
+    rule(
+        "a cluster forms only once every founder has recorded it",
+        "no_cluster_forms_until_every_founder_has_recorded_it",
+        (FORMATION, "if all(peer.cluster_id ==", "if any(peer.cluster_id =="),
+    ),
+    rule(
+        "a node that lost its disk never votes as its old self",
+        "a_voter_that_lost_its_only_other_copy_does_not_vote",
+        ("paxos/node/node.py", 'f"{self._random.getrandbits(64):016x}"', "config.name"),
+        (FORMATION, "elif founders.get(identity.id):", "elif False:"),
+    ),
+    rule(
+        "damage in the log is never taken for its end",
+        "a_voter_that_lost_its_only_other_copy_does_not_vote",
+        (
+            "paxos/storage/segments.py",
+            'raise Damage(f"{name} is damaged at byte {offset}")',
+            "return",
+        ),
+    ),
+]
+
+LOCAL_READS = [
+    rule(
+        "an Accepted names the holders",
+        "a_write_waits_out_a_holder_that_cannot_be_reached",
+        (REPLICA, "self.grantor.holders(now)", "()"),
+    ),
+    rule(
+        "a release waits for the named holders",
+        "a_write_waits_out_a_holder_that_cannot_be_reached",
+        (PROPOSER, " or self.awaited(self.released + 1, now):", ":"),
+    ),
+    rule(
+        "a lease runs out",
+        "a_write_waits_out_a_holder_that_cannot_be_reached",
+        (COORDINATOR, "return now < self.lease_ends_at", "return self.lease_ends_at > -math.inf"),
+    ),
+    rule(
+        "a lease needs a majority's grants",
+        "a_write_waits_out_a_holder_that_cannot_be_reached",
+        (COORDINATOR, "ranked[majority(self._voters) - 1]", "ranked[0]"),
+    ),
+    rule(
+        "a grant runs from its request",
+        "a_grant_runs_from_when_it_was_asked_for",
+        (COORDINATOR, "asked_at + grant.term_s", "self._asked[self._tags[-1]][1] + grant.term_s"),
+    ),
+    rule(
+        "a holder allows for drift",
+        "a_lease_ends_in_time_on_a_clock_that_runs_slow",
+        (COORDINATOR, " * (1 - DRIFT_MARGIN)", ""),
+    ),
+    rule(
+        "a request's tag is random",
+        "a_grant_from_before_a_restart_is_ignored",
+        (COORDINATOR, "self._random.getrandbits(63)", "self.round"),
+    ),
+    rule(
+        "a grant is usable only through its floor",
+        "a_grant_is_of_no_use_below_its_floor",
+        (COORDINATOR, " and grants[0].floor <= self._applied:", ":"),
+    ),
+    rule(
+        "the floor covers accepted slots",
+        "a_grant_is_of_no_use_below_its_floor",
+        (REPLICA, "floor=self.acceptor.top", "floor=self.acceptor.released"),
+    ),
+    rule(
+        "the floor rises before the holders are named",
+        "a_grant_between_an_accept_and_its_sync_is_not_overlooked",
+        (ACCEPTOR, "self.top = max(self.top, slot)\n            self._journal", "self._journal"),
+        (
+            REPLICA,
+            "self.reads.pending_changed()\n            self._reply_when_synced(proposer, reply)",
+            "self.reads.pending_changed()\n"
+            "            if isinstance(reply, Accepted):\n"
+            "                holders = self.grantor.holders(self.clock.now())\n"
+            "                reply = Accepted(reply.ballot, reply.slot, holders)\n"
+            "            self._reply_when_synced(proposer, reply)",
+        ),
+        (
+            REPLICA,
+            "self.send(to, Accepted(reply.ballot, reply.slot, self.grantor.holders(now)))",
+            "self.acceptor.top = max(self.acceptor.top, reply.slot); self.send(to, reply)",
+        ),
+    ),
+    rule(
+        "no request shortens a grant",
+        "a_quorum_read_does_not_shorten_the_readers_grant",
+        (GRANTOR, "max(now + term_s, self._expiries.get(holder, now))", "now + term_s"),
+    ),
+    rule(
+        "a restarted acceptor waits out its grants",
+        "voters_that_restart_do_not_release_a_write_behind_a_newcomers_back",
+        (REPLICA, "if now < self.grantor.silent_until:", "if False:"),
+    ),
+    rule(
+        "an Invalidate waits until the slot is chosen",
+        "a_holder_is_not_invalidated_before_the_slot_is_chosen",
+        (
+            PROPOSER,
+            "(s, p.chosen_at) for s, p in self.proposals.items() if p.chosen_at is not None",
+            "(s, p.chosen_at or 0.0) for s, p in self.proposals.items()",
+        ),
+    ),
+    rule(
+        "a read waits for an invalidated slot",
+        "an_invalidated_holder_answers_nothing_until_it_has_applied_the_slot",
+        (READS, "invalidated = self._coordinator.invalidated", "invalidated = 0"),
+    ),
+    rule(
+        "a read waits for a pending slot",
+        "a_read_waits_for_a_pending_slot_only_if_it_touches_the_key",
+        (READS, "for slot, keys in self._pending:", "for slot, keys in ():"),
+    ),
+    rule(
+        "a listing waits for every pending slot",
+        "a_read_waits_for_a_pending_slot_only_if_it_touches_the_key",
+        (READS, "if scope is None:", "if scope is None:\n        return False\n    if False:"),
+    ),
+    rule(
+        "a read waits for the highest pending slot",
+        "a_read_waits_for_the_highest_pending_slot",
+        (READS, ", reverse=True)", ")"),
+    ),
+    rule(
+        "a vote from before a restart is pending",
+        "a_vote_from_before_a_restart_still_holds_up_reads",
+        (
+            READS,
+            "self._order = count()",
+            "self._order = count(); self._recovered = list(replica.acceptor.votes.values())",
+        ),
+        (
+            READS,
+            "in self._touched.items()]",
+            "in self._touched.items() "
+            "if self._replica.acceptor.votes[slot] not in self._recovered]",
+        ),
+    ),
+    rule(
+        "a slot is pending while it is fetched again",
+        "a_slot_stays_pending_while_it_is_fetched_again",
+        (
+            LEARNER,
+            "vote.ballot != self._ballot:\n",
+            "vote.ballot != self._ballot:\n"
+            "                acceptor._forget(acceptor.released + 1)\n",
+        ),
+    ),
+    rule(
+        "a round confirms only reads that came before it",
+        "a_round_that_began_before_a_read_does_not_confirm_it",
+        (READS, "self._coordinator.round + 1", "self._coordinator.confirmed_round + 1"),
+    ),
+    rule(
+        "a read that waited across a membership change asks again",
+        "a_read_that_waited_across_two_membership_changes_asks_again",
+        (READS, "if self._replica.membership.voters is voters:", "if True:"),
+    ),
+]
+
+THE_STATE_MACHINE = [
+    rule(
+        "a repeated write gets its first result",
+        "a_write_that_arrives_twice_is_applied_once",
+        (EXECUTOR, "if number in known:", "if False:"),
+    ),
+    rule(
+        "a write below the lowest unanswered is not applied",
+        "a_very_late_copy_of_a_write_is_not_applied",
+        (EXECUTOR, "elif number < lowest:", "elif False:"),
+    ),
+    rule(
+        "a stamp counts only after the batch that it was made to follow",
+        "a_write_recovered_from_an_earlier_leader_does_not_expire_a_lock_early",
+        (EXECUTOR, "if after != self.stamp:", "if False:"),
+    ),
+]
+
+RULES = [*THE_LOG, *MEMBERSHIP, *LOCAL_READS, *THE_STATE_MACHINE]
