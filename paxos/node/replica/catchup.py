@@ -12,7 +12,7 @@ from paxos.storage.state import BadSnapshot, Install
 if TYPE_CHECKING:
     from paxos.node.replica import Replica
 
-CHUNKS_IN_FLIGHT = 8
+CHUNKS_IN_FLIGHT = 4
 MAX_PATIENCE_FACTOR = 16
 
 _log = Logger(namespace="paxos")
@@ -58,9 +58,12 @@ class CatchUp:
         replica = self._replica
         if self._transfer and self._transfer.ended:
             return False
-        if replica.view.last(self._source) and self._source not in replica.view.answering():
-            return self._now() - self._heard_at > replica.timing.election_s
-        if self._now() - self._heard_at < replica.timing.patience_s * self._patience_factor:
+        waited_s, timing = self._now() - self._heard_at, replica.timing
+        # Starting a snapshot again throws work away, so its source gets longer.
+        grace_s = 4 * timing.patience_s if self._transfer else timing.election_s
+        if replica.view.last(self._source) and replica.view.silence_s(self._source) > grace_s:
+            return waited_s > grace_s
+        if waited_s < max(grace_s, timing.patience_s * self._patience_factor):
             return False
         # The link may only be slow, in which case asking again just as soon would never end.
         self._patience_factor = min(2 * self._patience_factor, MAX_PATIENCE_FACTOR)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 FETCH_BYTES = 2**20
 # An open snapshot pins the log and LMDB's freed pages, so one that nobody reads is dropped.
 IDLE_SNAPSHOT_S = 10.0
+BETWEEN_CHUNKS_S = 0.001  # one chunk a turn, so that heartbeats and writes get theirs
 
 
 @define
@@ -23,7 +24,13 @@ class _Loan:
     snapshot: Snapshot | None
     needed_after: int
     used_at: float
+    asked: int = 0
     sent: int = 0
+
+    def close(self) -> None:
+        if self.snapshot:
+            self.snapshot.close()
+            self.snapshot = None
 
 
 class Donor:
@@ -71,17 +78,24 @@ class Donor:
             snapshot = replica.state.snapshot(["meta"] if request.witness else None)
             self._loans[learner] = _Loan(request.transfer, snapshot, snapshot.slot, self._now())
         loan = self._loans.get(learner)
-        if (
-            loan
-            and loan.snapshot
-            and (loan.transfer, loan.sent) == (request.transfer, request.index)
-        ):
-            chunk = Chunk(loan.transfer, loan.sent, loan.snapshot.slot, loan.snapshot.next_chunk())
-            loan.sent, loan.used_at = loan.sent + 1, self._now()
-            if chunk.data is None:
-                loan.snapshot.close()
-                loan.snapshot = None
-            replica.send(learner, chunk)
+        if loan and (loan.transfer, loan.asked) == (request.transfer, request.index):
+            loan.asked, loan.used_at = loan.asked + 1, self._now()
+            if loan.asked == loan.sent + 1:
+                self._send_chunk_soon(learner, loan)
+
+    def _send_chunk_soon(self, learner: str, loan: _Loan) -> None:
+        self._replica.later(BETWEEN_CHUNKS_S, lambda: self._send_chunk(learner, loan))
+
+    def _send_chunk(self, learner: str, loan: _Loan) -> None:
+        if not loan.snapshot:
+            return
+        chunk = Chunk(loan.transfer, loan.sent, loan.snapshot.slot, loan.snapshot.next_chunk())
+        loan.sent += 1
+        if chunk.data is None:
+            loan.close()
+        self._replica.send(learner, chunk)
+        if loan.sent < loan.asked:
+            self._send_chunk_soon(learner, loan)
 
     def tick(self) -> None:
         self.wake()
@@ -94,6 +108,5 @@ class Donor:
             self._end_loan(learner)
 
     def _end_loan(self, learner: str) -> None:
-        loan = self._loans.pop(learner, None)
-        if loan and loan.snapshot:
-            loan.snapshot.close()
+        if loan := self._loans.pop(learner, None):
+            loan.close()
