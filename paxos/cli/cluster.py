@@ -1,12 +1,38 @@
 """`paxos status` and `paxos member`."""
 
+import time
+from contextlib import suppress
 from typing import Any
 
 import click
 
 from paxos import Client, Unavailable
+from paxos.cli.main import failure
 from paxos.cli.options import json_option, with_client
 from paxos.cli.output import print_json, print_table
+
+POLL_S = 0.05
+
+
+def is_ready(member: dict[str, Any]) -> bool:
+    """Whether a row of the status answers, votes and holds a lease, as far as its type does."""
+    return bool(
+        member["reachable"]
+        and (member["voting"] or member["type"] == "read-only")
+        and (member["local_reads"] or member["type"] != "full")
+    )
+
+
+def _poll_until_ready(db: Client, wait_s: float) -> dict[str, Any]:
+    """The first status in which all is well, or else the one at the deadline."""
+    deadline = time.monotonic() + wait_s
+    while time.monotonic() < deadline:
+        with suppress(Unavailable):
+            report = db.status()
+            if report["leader"] and all(map(is_ready, report["members"])):
+                return report
+        time.sleep(POLL_S)
+    return db.status()
 
 
 def _print_members(report: dict[str, Any]) -> None:
@@ -33,9 +59,15 @@ def _print_members(report: dict[str, Any]) -> None:
 
 
 @click.command()
+@click.option(
+    "--wait",
+    metavar="SECONDS",
+    type=click.FloatRange(0),
+    help="Wait this long for every member to be ready; status 5 if one is not.",
+)
 @json_option
 @with_client
-def status(db: Client, as_json: bool) -> None:
+def status(db: Client, wait: float | None, as_json: bool) -> None:
     """Show the leader and the state of each member.
 
     Exits with status 5 if the cluster cannot write.
@@ -44,10 +76,13 @@ def status(db: Client, as_json: bool) -> None:
     Example:
       paxos status --json
     """
-    report = db.status()
+    report = _poll_until_ready(db, wait or 0)
     (print_json if as_json else _print_members)(report)
     if report["leader"] is None:
-        raise Unavailable("there is no leader, so the cluster cannot write")
+        raise failure(Unavailable("there is no leader"), "start a majority of the voters")
+    late = [member["name"] for member in report["members"] if not is_ready(member)]
+    if wait is not None and late:
+        raise failure(Unavailable(f"not ready: {', '.join(late)}"), "see the log of each")
 
 
 @click.group()

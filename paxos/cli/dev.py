@@ -14,11 +14,11 @@ from pathlib import Path
 import click
 
 from paxos import Client, Unavailable
+from paxos.cli.cluster import POLL_S, is_ready
 from paxos.cli.options import DEV_NODES, DEV_PORT
 from paxos.launch import Daemon
 
 READY_PATIENCE_S = 60.0
-POLL_S = 0.05
 PAGE_PORT_OFFSET = 1000
 
 
@@ -115,7 +115,7 @@ def _is_ready(daemon: Daemon) -> bool:
             members = client.status()["members"]
     except Unavailable:
         return False
-    return any(member["name"] == daemon.name and member["local_reads"] for member in members)
+    return all(map(is_ready, members))
 
 
 def _welcome(daemons: list[Daemon], pages: list[str], data_dir: Path) -> None:

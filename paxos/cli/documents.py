@@ -15,7 +15,7 @@ from paxos.client import values
 from paxos.limits import MAX_INPUT_BYTES
 
 PREVIEW_CHARACTERS = 60
-TABLE_ROWS = 1000  # a table is laid out in memory, so a long listing is several tables
+TABLE_ROWS = 10_000  # a table is laid out in memory, so a long listing is several tables
 
 REVISION = click.IntRange(0, 2**63 - 1)
 if_revision_option = click.option(

@@ -161,6 +161,8 @@ def _read_items(file: BinaryIO) -> Iterator[Item]:
                 raise InvalidRequest(f"it is over {MAX_IMPORT_LINE_BYTES // MIB} MiB")
             if not (text := line.decode("utf-8-sig").strip()):
                 continue
+            if text in ("{", "[") or text.startswith("[{"):
+                raise InvalidRequest("expected one whole object per line, as `jq -c` writes")
             record = values.parse_json(text)
             if isinstance(record, dict) and "header" in record:
                 yield from _from_etcd(place, record)

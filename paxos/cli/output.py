@@ -28,13 +28,9 @@ def print_json(value: Any, flush: bool = True) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    from rich.console import Console
-    from rich.table import Column, Table
-    from rich.text import Text
+    """One line a row, never wrapped, so that grep works. rich's own tables are too slow."""
+    from rich.cells import cell_len, set_cell_size
 
-    columns = [Column(heading, overflow="fold") for heading in headings]
-    table = Table(*columns, box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*(Text(printable(str(cell))) for cell in row))
-    # A pipe has no width, and a wrapped row would defeat grep.
-    Console(width=None if sys.stdout.isatty() else 10_000).print(table)
+    table = [[printable(str(cell)) for cell in row] for row in (headings, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
+    print_line("\n".join("  ".join(map(set_cell_size, row, widths)).rstrip() for row in table))

@@ -76,6 +76,7 @@ def test_many_lines_as_windows_saves_them(paxos, db):
     [
         (b'{"key": "k", "value": ', "not JSON"),
         (b'{"key": "k"}', "expected one object"),
+        (b"[", "one whole object per line"),
         (b'{"key": "k", "value": 1, "lables": {}}', "lables"),
         (b'{"key": "k", "value": {"$bytes": "?"}}', "$bytes"),
         (b'{"key": "k", "value": "\xe9"}', "UTF-8"),

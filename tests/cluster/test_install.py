@@ -44,8 +44,8 @@ def test_an_installed_copy_keeps_the_promises(package, tmp_path, make_cluster, m
     source, home = tmp_path / "source", tmp_path / "venv"
     for name in ("paxos", "twisted"):
         shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("*cache*"))
-    for name in ("setup.cfg", "pyproject.toml", "README.md"):
-        shutil.copy(ROOT / name, source)
+    for file in (ROOT / "setup.cfg", ROOT / "pyproject.toml", *ROOT.glob("*.md")):
+        shutil.copy(file, source)
     monkeypatch.delenv("PYTHONPATH", raising=False)
     venv.create(home, symlinks=True)
     python = home / "bin/python"

@@ -36,8 +36,11 @@ def test_a_removal_that_would_lose_the_majority_is_refused(cluster):
     dead.kill()
     wait_until(lambda: not cluster.members(cluster.leader())[dead.name]["reachable"], "silence")
 
+    assert (
+        f"not ready: {dead.name}" in cluster.cli("status", "--wait", 0.1, status=5).stderr.decode()
+    )
     assert b"majority" in cluster.cli("member", "remove", alive.name, status=1).stderr
-    assert b"nobody" in cluster.cli("member", "remove", "nobody", status=None).stderr
+    assert b"nobody" in cluster.cli("member", "remove", "nobody", status=1).stderr
     cluster.cli("member", "remove", dead.name)
 
     # It was removed behind its back, and finds out without unseating anyone.

@@ -17,6 +17,7 @@ import subprocess
 import sys
 
 from paxos import Client
+from paxos.cli.cluster import is_ready
 from paxos.launch import TWISTD, Daemon
 from support.links import Links
 from support.ports import free_address
@@ -170,13 +171,7 @@ class Cluster:
             assert node.running, f"node {node.name} exited:\n{node.log}"
             status = self.status(node)
             member = next((m for m in status["members"] if m["name"] == node.name), None)
-            return (
-                member
-                and status["leader"]
-                and member["reachable"]
-                and (member["voting"] or member["type"] == "read-only")
-                and (member["local_reads"] or member["type"] != "full")
-            )
+            return member and status["leader"] and is_ready(member)
 
         wait_until(lambda: all(map(ready, nodes)), f"{nodes} to be ready")
 
