@@ -141,6 +141,7 @@ class Grant(Reply):
     checkpointed: int = 0
     leased: bool = False
     may_lead: bool = False
+    digest: int | None = None
 
 
 @frozen

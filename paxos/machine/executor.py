@@ -1,7 +1,8 @@
 """Applies released slots to a state machine, each client's write once.
 
-A batch is `[stamp, [entry, ...]]`. An entry is a client's frame, still encoded; the leader's own
-`["due", command]`; or `["mark", token]`, which lets every replica act at the end of one slot.
+A batch is `[stamp, [entry, ...], previous stamp]`. An entry is a client's frame, still encoded; the
+leader's own `["due", command]`; or `["mark", token]`, which lets every replica act at the end of
+one slot.
 Applying a batch is total: a command that fails yields an error result.
 """
 
@@ -52,6 +53,7 @@ class Executor:
         self._clients = ClientRecords(self.state.table("clients"), self._recall(b"swept", b""))
         machine.now = self.stamp
         machine.open(self.state)
+        machine.state.digest = self._recall(b"digest", 0)
         if restored_at and self._recall(b"cluster", None) != cluster_id:
             # The old cluster may have applied writes that these records know nothing of.
             self._clients.drop_all()
@@ -61,6 +63,10 @@ class Executor:
             machine.state.writable = False
         if self.watching:
             self.on_changed(None)
+
+    @property
+    def digest(self) -> int | None:
+        return None if self.machine is None else self.machine.state.digest
 
     def flush(self) -> None:
         """Bring the tables up to `applied`. They are then equal on all replicas at that slot."""
@@ -73,6 +79,7 @@ class Executor:
         if self.machine is not None:
             self.machine.flush()
             self._clients.flush()
+            meta[b"digest"] = self.digest
             meta[b"swept"] = self._clients.swept
         for name, value in meta.items():
             self._meta.put(name, self._pack(value))

@@ -19,6 +19,7 @@ from paxos.consensus.timing import DRIFT_MARGIN, Timing
 from paxos.host import Clock
 from paxos.machine.executor import Executor
 from paxos.node.replica.admission import Admission, Done
+from paxos.node.replica.agreement import Agreement
 from paxos.node.replica.campaign import Campaign
 from paxos.node.replica.catchup import CatchUp
 from paxos.node.replica.checkpoints import Checkpoints
@@ -88,6 +89,7 @@ class Replica:
         self.checkpoints = Checkpoints(self)
         self.catch_up = CatchUp(self)
         self.donor = Donor(self)
+        self.agreement = Agreement(self)
         self._handlers: dict[type, Callable[[str, Any], None]] = {
             messages.Prepare: self._handle_prepare,
             messages.Accept: self._handle_accept,
@@ -143,6 +145,7 @@ class Replica:
             self.leader.tick()
         for part in (self.reads, self.router, self.admission, self.catch_up, self.donor):
             part.tick()
+        self.agreement.tick()
         self.checkpoints.tick()
         self.log.tick()
 
@@ -278,6 +281,7 @@ class Replica:
             checkpointed=self.state.checkpointed,
             leased=self.coordinator.leased(now),
             may_lead=self.campaign.eligible(),
+            digest=self.executor.digest,
         )
         self.send(holder, grant)
 
@@ -323,6 +327,7 @@ class Replica:
                 self._adopt(Membership.decode(value))
                 value = NO_OP
             self.executor.apply(slot, value)
+            self.agreement.applied(slot)
             if value:
                 self._stamped_at = self.clock.now()
         if self.executor.applied > before:
@@ -334,6 +339,7 @@ class Replica:
         self.acceptor.skip(slot)
         self.reads.pending_changed()
         self._load()
+        self.agreement.restart()
         self._advanced(membership)
         self.router.resubmit()  # the results of our clients' writes may be inside it
 
