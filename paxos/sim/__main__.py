@@ -30,7 +30,8 @@ def main(seed: int | None, seeds: int, first: int, jobs: int | None) -> None:
     totals: Counter[str] = Counter()
     failed = 0
     with ProcessPoolExecutor(jobs) as pool:
-        for each, outcome in enumerate(pool.map(_attempt, range(first, first + seeds)), first):
+        attempts = (map if jobs == 1 else pool.map)(_attempt, range(first, first + seeds))
+        for each, outcome in enumerate(attempts, first):
             if isinstance(outcome, str):
                 failed += 1
                 click.echo(f"python -m paxos.sim --seed {each}\n    {outcome}")

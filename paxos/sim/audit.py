@@ -140,7 +140,8 @@ class Audit:
             return
         for slot in range(applied + 1, len(self.log) + 1):
             vote, value = replica.acceptor.votes.get(slot), self.log[slot - 1]
-            if slot > replica.coordinator.invalidated and (vote is None or vote.value != value):
+            known = slot <= replica.coordinator.invalidated or (vote and vote.value == value)
+            if not known or replica.reads.blocker(None) < slot:
                 raise Violation(
                     f"{replica.host.name} has a lease, but knows nothing of slot {slot}"
                 )

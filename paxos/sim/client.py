@@ -102,7 +102,9 @@ class Client(Documents):
             self._resume(task, steps, error, result)
 
         self._core.submit(call, done)
-        record = Record(self.name, call.mode, call.body, scheduler.now, len(log), call.deadline)
+        # After whatever has returned at this instant, since the request has yet to travel.
+        called = math.nextafter(scheduler.now, math.inf)
+        record = Record(self.name, call.mode, call.body, called, len(log), call.deadline)
         self._cluster.history.append(record)
 
     def _dial(self, address: Address, core: Core) -> _Link:

@@ -19,6 +19,20 @@ _PIVOTAL = (
     *(messages.Invalidate, messages.Invalidated, messages.Fetched, messages.Chunk),
 )
 _OTHER = (messages.Heartbeat, messages.Grant, messages.LeaseRequest, messages.Forward)
+_CENSORED = (
+    (messages.Accept,),
+    (messages.Accept,),
+    (messages.Accept, messages.Invalidate),
+    (messages.Accept, messages.Invalidate, messages.Released, messages.Heartbeat),
+    (messages.Accept, messages.Prepare, messages.Nack, messages.Heartbeat),
+    (messages.Accepted,),
+    (messages.Prepare, messages.Nack),
+    (messages.Promise,),
+    (messages.Released, messages.Heartbeat, messages.Fetched),
+    (messages.Fetched,),
+    (messages.LeaseRequest,),
+    (messages.Grant,),
+)
 
 
 class Faults:
@@ -31,16 +45,24 @@ class Faults:
         self._operator = cluster.client(timeout_s=1.0)
         self._blows: list[Callable[[Host], None]] = [
             *(self.kill, self.cut_power, self.tear_write, self.pause, self.freeze_in_mid_step),
-            *(self.isolate, self.cut_link, self.slow_disk),
+            *(self.isolate, self.cut_link, self.slow_disk, self.bounce),
         ]
         kinds: list[Callable[[Host], None]] = [
             *self._blows,
             *(self.blackout, self.terminate, self.partition, self.slow_link, self.reset),
             *(self.full_disk, self.drift, self.meddle, self.ambush, self.transfer),
+            *(self.usurp, self.censor, self.maroon),
             *(self.join, self.remove, self.wipe, self.flip_bit),
         ]
         self._kinds = random.sample(kinds, random.randint(2, len(kinds) // 2))
         self._interval_s = random.choice((0.05, 0.15, 0.4))
+        if random.random() < 0.5:
+            # A storm keeps most nodes up and gives them different views, where Paxos is subtle.
+            stormy = [self.usurp] * random.choice((0, 2, 6)) + [self.censor] * 6
+            stormy += [self.bounce] * random.choice((0, 1, 3))
+            stormy += [self.join, self.remove] * random.choice((0, 0, 1))
+            self._kinds = stormy + self._kinds[:2]
+            self._interval_s = random.choice((0.01, 0.02, 0.04))
 
     def start(self) -> None:
         network, random = self._cluster.network, self._random
@@ -50,7 +72,7 @@ class Faults:
         for host in self._cluster.hosts.values():
             host.sync_s = random.choice((0.0002, 0.001, 0.005))
             self.drift(host)
-        self._cluster.note("faults: " + ", ".join(kind.__name__ for kind in self._kinds))
+        self._cluster.note("faults: " + ", ".join(sorted({kind.__name__ for kind in self._kinds})))
         self._later(random.choice((0.0, 0.8, 0.8)), self._strike)  # Some strike during formation.
 
     def stop(self) -> None:
@@ -68,7 +90,7 @@ class Faults:
 
     def _deal(self, fault: Callable[[Host], None], host: Host) -> None:
         self._cluster.note(f"fault: {fault.__name__} {host.name}")
-        self._cluster.counters[fault.__name__] += 1
+        self._cluster.counters["faults"] += 1
         fault(host)
 
     def _later(self, delay_s: float, event: Event) -> None:
@@ -82,9 +104,8 @@ class Faults:
         self._later(self._a_while_s(), repair)
 
     def _other(self, host: Host) -> str:
-        return self._random.choice(
-            [name for name in self._cluster.hosts if name != host.name] or "z"
-        )
+        others = [name for name in self._cluster.hosts if name != host.name]
+        return self._random.choice(others or [host.name])
 
     # Processes
 
@@ -95,6 +116,26 @@ class Faults:
     def cut_power(self, host: Host) -> None:
         host.cut_power(self._random.choice((0.0, 0.5, 0.9)))
         self._mend(host.start)
+
+    def bounce(self, host: Host) -> None:
+        """Back at once, while all that it granted and sent is still about."""
+        self.kill(host) if self._random.random() < 0.5 else self.cut_power(host)
+        host.start()
+
+    def usurp(self, host: Host) -> None:
+        """Campaign with no pre-vote. No safety rule may depend on there being one leader."""
+        host = self._cluster[self._other(host)] if host is self._cluster.leader() else host
+        if host.serving:
+            take_over = messages.TakeOver(host.replica.campaign.election.ballot)
+            host.life.step(partial(host.replica.receive, "", take_over))
+
+    def maroon(self, host: Host) -> None:
+        """Cut off a node, while all that granted it a lease forget so and hurry on."""
+        self.isolate(host)
+        for other in self._cluster.hosts.values():
+            if other is not host:
+                self.bounce(other)
+        self._later(0.03, partial(self.usurp, self._cluster[self._other(host)]))
 
     def blackout(self, host: Host) -> None:
         for each in self._cluster.hosts.values():
@@ -203,6 +244,14 @@ class Faults:
         kinds = tuple(self._random.sample(_PIVOTAL + _OTHER, 3))
         sender, to = self._random.choice(((host.name, None), (None, host.name), (None, None)))
         self._mend(self._cluster.mail.hold(kinds, sender, to, action=action).lift)
+
+    def censor(self, host: Host) -> None:
+        """Keep some kinds of message from some nodes for a while. Half the time they come late."""
+        random, names = self._random, list(self._cluster.hosts)
+        some = random.sample(names, random.randint(1, max(1, len(names) - 1)))
+        sender, to = ([host.name], some) if random.random() < 0.6 else (some, [host.name])
+        rule = self._cluster.mail.hold(random.choice(_CENSORED), sender, to)
+        self._mend(random.choice((rule.lift, rule.release)))
 
     def ambush(self, host: Host) -> None:
         """Strike one end of the next message of some kind, just as it is sent."""

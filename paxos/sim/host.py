@@ -101,7 +101,7 @@ class Host:
         life.set_clock(self._random.uniform(0, 1000), self.clock_rate)
         self.workers = {}
         self.folder.backend.reopen()
-        self._node = Node(
+        self._node = node = Node(
             self.config,
             self.folder,
             DocumentStore(),
@@ -112,7 +112,7 @@ class Host:
             self._fail,
         )
         life.step(self.folder.disk.sync_folder)  # As the real folder does when it is opened.
-        life.step(self._node.start)
+        life.step(node.start)
 
     def kill(self) -> None:
         """kill -9. Unsynced writes stay in the page cache, for a later power cut to lose."""
@@ -130,15 +130,18 @@ class Host:
     def terminate(self) -> None:
         """SIGTERM."""
 
-        def stop() -> None:
+        def stop(node: Node) -> None:
             node.stop()
             self._die("has stopped", silently=False)
 
         if (node := self._node) is not None:
-            self.cluster.scheduler.after(0.0, lambda: node.hand_over(stop), self.life)
+            self.cluster.scheduler.after(
+                0.0, lambda: node.hand_over(partial(stop, node)), self.life
+            )
 
     def wipe(self) -> None:
         self._die("loses its disk", silently=True)
+        self.cluster.counters["disks_wiped"] += 1
         self.folder = Folder()
 
     def die_at_disk(self, operations: int, survival: float | None) -> None:
@@ -149,6 +152,7 @@ class Host:
             operations -= 1
             if operations < 0:
                 self.spare_disk()
+                self.cluster.counters["deaths_at_the_disk"] += 1
                 self.kill() if survival is None else self.cut_power(survival)
                 raise Halt
 
@@ -196,9 +200,11 @@ class Host:
 
     def _failed(self, error: Exception) -> None:
         if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+            self.cluster.counters["full_disk_stops"] += 1
             self._die("stops: its disk is full", silently=False)
         elif isinstance(error, Damage) and self.damaged:
             self._die(f"sets its folder aside: {error}", silently=False)
+            self.cluster.counters["damage_found"] += 1
             self.folder.set_aside()
             self.damaged = False
             self.cluster.scheduler.after(0.01, self.start)

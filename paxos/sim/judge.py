@@ -216,5 +216,6 @@ def _check_changes(history: list[Record], applied: list[_Applied]) -> None:
             if sorted((row[2], row[0], row[1]) for row in rows) != due:
                 raise Violation(f"a watch missed, repeated or invented a change: {record}")
         elif record.result and verb == "read":
-            if (record.result[1], record.body[1], record.result[0]) not in versions:
+            value, revision, *_ = record.result
+            if (revision, record.body[1], value) not in versions:
                 raise Violation(f"a read returned a version that never was: {record}")

@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from random import Random
 from typing import NamedTuple
 
-from paxos.consensus.membership import Membership, MemberType, is_majority
+from paxos.consensus.membership import Membership, MemberType, is_majority, is_membership
+from paxos.errors import OutcomeUnknown
 from paxos.sim.cluster import ROOMY, TINY, Cluster
 from paxos.sim.faults import Faults
 from paxos.sim.host import Host
@@ -47,11 +49,19 @@ def run_seed(seed: int, trace: Callable[[str], object] | None = None) -> Outcome
             for host in cluster.hosts.values():
                 cluster.note(_describe(host))
         _checkpoint_all(cluster)
+    return Outcome(cluster.network.digest, _tally(cluster))
+
+
+def _tally(cluster: Cluster) -> Counter[str]:
+    """What the run got as far as doing. A run in which nothing happens proves nothing."""
+    counters, log, history = cluster.counters, cluster.audit.log, cluster.history
     for host in cluster.hosts.values():
-        host.kill()
-    cluster.counters["slots"] = len(cluster.audit.log)
-    cluster.counters["answers"] = sum(record.result is not None for record in cluster.history)
-    return Outcome(cluster.network.digest, cluster.counters)
+        if host.serving:
+            counters.update(host.replica.counters)
+    counters.update(slots=len(log), membership_changes=sum(map(is_membership, log)))
+    counters.update(f"done_{each.body[0]}" for each in history if each.result)
+    counters["outcomes_unknown"] = sum(isinstance(each.error, OutcomeUnknown) for each in history)
+    return counters
 
 
 def _repair(cluster: Cluster, names: list[str]) -> None:
@@ -93,7 +103,7 @@ def _heal_a_majority(cluster: Cluster, lost: set[str]) -> None:
         if name not in healed and random.random() < 0.5:
             cluster[name].kill()
     client = cluster.client(timeout_s=PROGRESS_S)
-    for call in (lambda: client.save("healed", True), lambda: client.read("healed")):
+    for call in (partial(client.save, "healed", True), partial(client.read, "healed")):
         task = call()
         while not task.done:
             cluster.run(0.02)

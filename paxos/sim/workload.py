@@ -27,7 +27,8 @@ class Workload:
         self.running = True
         self._cluster, self._random = cluster, cluster.random
         self._keys = [f"{WATCHED}{number}" for number in range(self._random.randint(1, 4))]
-        self._pause_s = self._random.choice((0.03, 0.06, 0.15))
+        self._pause_s = self._random.choice((0.015, 0.04, 0.1))
+        self._mode_weights = self._random.choice(((10, 1, 1), (3, 6, 1)))
         self._serial = count(1)
         self._loops: list[Task] = []
         self._watches: list[Task] = []
@@ -80,7 +81,7 @@ class Workload:
             yield Sleep(client.random.expovariate(1 / self._pause_s))
 
     def _read(self, client: Client) -> Steps[None]:
-        mode = client.random.choices(("current", "quorum", "stale"), (8, 2, 1))[0]
+        mode = client.random.choices(("current", "quorum", "stale"), self._mode_weights)[0]
         if client.random.random() < 0.85:
             yield from Documents.read.steps(
                 client, client.random.choice(self._keys), consistency=mode
