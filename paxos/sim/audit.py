@@ -73,6 +73,8 @@ class Audit:
             handle()
             if isinstance(message, Grant):
                 self._check_lease(replica)
+                if replica.agreement.difference:
+                    raise Violation(replica.agreement.difference)
 
     def applying(
         self, replica: ObservedReplica, released: Iterable[tuple[int, bytes]]

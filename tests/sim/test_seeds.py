@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -54,3 +55,9 @@ def test_a_broken_rule_fails_a_seed_and_the_report_says_how_to_repeat_it(monkeyp
     with pytest.raises(Violation) as again:
         run_seed(int(seed))
     assert str(again.value) in reason and "has a lease" in reason
+
+
+def test_the_schedule_in_the_docs_runs():
+    page = (Path(__file__).parents[2] / "docs/testing.md").read_text()
+    (example,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    exec(example, {})
