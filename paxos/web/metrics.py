@@ -1,0 +1,170 @@
+"""How a node is doing: for /health, /metrics and the status page."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Iterator
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any
+
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+from prometheus_client.registry import Collector
+
+if TYPE_CHECKING:
+    from paxos.node.node import Node
+
+# 10 us to 7 s, in steps of about a half
+BOUNDS_S = [float(f"{step}e{power}") for power in range(-5, 1) for step in (1, 1.5, 2, 3, 5, 7)]
+SAMPLE_S = 1.0
+SAMPLES = 120
+STALLED_DISK_S = 2.0
+
+_HISTOGRAMS = {
+    "write": "Time from a write's arrival at this node to its answer.",
+    "read": "Time from a read's arrival at this node to its answer.",
+    "sync": "Time taken by each sync of the acceptor log.",
+}
+_COUNTERS = {
+    "elections": "Changes of leader that this node has seen.",
+    "lease_losses": "Times that this node has lost its read lease.",
+    "read_rounds": "Rounds of messages sent to confirm reads.",
+    "peer_messages": "Messages sent to other nodes.",
+    "slots_fetched": "Slots fetched while catching up.",
+    "snapshots_installed": "Snapshots installed while catching up.",
+}
+
+
+class Histogram:
+    """prometheus_client's takes one observation at a time, and a frame holds hundreds."""
+
+    def __init__(self) -> None:
+        self._counts = [0] * (len(BOUNDS_S) + 1)
+        self._sampled = list(self._counts)
+        self._sum_s = 0.0
+
+    def observe(self, took_s: float, count: int = 1) -> None:
+        self._counts[bisect_left(BOUNDS_S, took_s)] += count
+        self._sum_s += took_s * count
+
+    def family(self, name: str, meaning: str) -> Metric:
+        buckets = zip([*map(str, BOUNDS_S), "+Inf"], accumulate(self._counts), strict=True)
+        return HistogramMetricFamily(name, meaning, list(buckets), self._sum_s)
+
+    def sample(self, elapsed_s: float) -> dict[str, float | None]:
+        """Since the last sample: the rate, and the bounds that percentiles lie under."""
+        new = [now - then for now, then in zip(self._counts, self._sampled, strict=True)]
+        self._sampled = list(self._counts)
+        *running, total = accumulate(new)
+
+        def percentile_ms(share: float) -> float | None:
+            bucket = min(bisect_left(running, total * share), len(BOUNDS_S) - 1)
+            return round(BOUNDS_S[bucket] * 1000, 3) if total else None
+
+        rate = round(total / elapsed_s, 1)
+        return {"per_s": rate, "p50_ms": percentile_ms(0.5), "p99_ms": percentile_ms(0.99)}
+
+
+class Metrics(Collector):
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._histograms = {kind: Histogram() for kind in _HISTOGRAMS}
+        self._samples: deque[dict[str, Any]] = deque(maxlen=SAMPLES)
+        self._sampled_at = node.clock.now()
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
+        node.on_ready.append(self._attach)
+        node.clock.call_later(SAMPLE_S, self._sample)
+
+    def _attach(self) -> None:
+        node, histograms = self._node, self._histograms
+        if node.server is not None and node.log is not None:
+            node.server.on_answered = lambda kind, n, took_s: histograms[kind].observe(took_s, n)
+            node.log.on_sync = histograms["sync"].observe
+
+    def _sample(self) -> None:
+        now = self._node.clock.now()
+        elapsed_s, self._sampled_at = now - self._sampled_at, now
+        self._samples.append({kind: h.sample(elapsed_s) for kind, h in self._histograms.items()})
+        self._node.clock.call_later(SAMPLE_S, self._sample)
+
+    def trouble(self) -> str | None:
+        """Why this node cannot do its job, if it cannot."""
+        node, replica = self._node, self._node.replica
+        if replica is None:
+            return f"node {node.config.name} is still waiting for its peers"
+        if node.maintenance is not None and node.maintenance.difference:
+            return f"this replica differs from the others: {node.maintenance.difference}"
+        if replica.agreement.difference:
+            return replica.agreement.difference
+        # A witness refuses clients even when all is well.
+        witnessing = replica.me.type == "witness" and replica.member and not replica.stopping
+        if replica.refusal and not witnessing:
+            return replica.refusal
+        if not replica.in_touch():
+            return "this node is not in touch with a majority of the cluster"
+        if replica.status()["leader"] is None:
+            return "the cluster has no leader"
+        if replica.log.stalled_s() > STALLED_DISK_S:
+            return f"this node's disk has been syncing for {replica.log.stalled_s():.0f} s"
+        return None
+
+    def status(self) -> dict[str, Any]:
+        """What `paxos status --json` prints, with lags, elections and recent samples."""
+        replica, now = self._node.replica, self._node.clock.now()
+        status = replica.status() if replica else {"leader": None, "members": []}
+        furthest = max((member["applied"] for member in status["members"]), default=0)
+        return status | {
+            "node": self._node.config.name,
+            "trouble": self.trouble(),
+            "members": [each | {"lag": furthest - each["applied"]} for each in status["members"]],
+            "elections": [
+                {"leader": each["leader"], "ballot": each["ballot"], "ago_s": now - each["at"]}
+                for each in (replica.elections if replica else ())
+            ],
+            "samples": list(self._samples),
+        }
+
+    def exposition(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def collect(self) -> Iterator[Metric]:
+        yield GaugeMetricFamily("paxos_healthy", "1 if /health passes.", not self.trouble())
+        for kind, meaning in _HISTOGRAMS.items():
+            yield self._histograms[kind].family(f"paxos_{kind}_duration_seconds", meaning)
+        replica, server = self._node.replica, self._node.server
+        if replica is None or server is None:
+            return
+        for name, meaning in _COUNTERS.items():
+            yield CounterMetricFamily(f"paxos_{name}", meaning, replica.counters[name])
+        reads = CounterMetricFamily("paxos_reads", "Reads, by how they went.", labels=["path"])
+        for path in ("local", "quorum", "stale"):
+            reads.add_metric([path], replica.counters[f"{path}_reads"])
+        yield reads
+
+        status = self.status()
+        for name, meaning, value in (
+            ("leader", "1 if this node leads.", status["leader"] == status["node"]),
+            ("ballot", "The round of the leader's ballot.", status["ballot"]),
+            ("applied_slot", "The last slot that this node applied.", replica.executor.applied),
+            ("connections", "Connections from clients.", len(server.connections)),
+            ("watchers", "Watches and other requests that wait.", len(server.reads.polls)),
+        ):
+            yield GaugeMetricFamily(f"paxos_{name}", meaning, value)
+        for name, meaning, field in (
+            ("reachable", "1 if the member answers this node.", "reachable"),
+            ("lease", "1 if the member holds its read lease.", "local_reads"),
+            ("lag_slots", "How far the member is behind the furthest one.", "lag"),
+        ):
+            family = GaugeMetricFamily(f"paxos_member_{name}", meaning, labels=["member"])
+            # While a lost disk is replaced, two members share a name. The newer one is last.
+            for member, value in {each["name"]: each[field] for each in status["members"]}.items():
+                family.add_metric([member], value)
+            yield family
