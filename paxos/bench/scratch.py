@@ -1,7 +1,6 @@
 """A throwaway cluster on loopback, and the workloads that need its processes."""
 
 import os
-import random
 import signal
 import socket
 import string
@@ -15,7 +14,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from paxos import Client, Unavailable
-from paxos.bench.load import KEYS, VALUE_BYTES, Result, fill, leader_first
+from paxos.bench.load import KEYS, VALUE_BYTES, Result, leader_first
 from paxos.launch import Daemon
 
 # Which node, with the leader first, gets which signal. The probes use the second.
@@ -71,7 +70,7 @@ def _wait_until(condition: Callable[[], bool], what: str) -> None:
 
 
 def measure_fault(name: str) -> Result:
-    """The longest gaps between answers at a follower that survives."""
+    """The longest gaps between answers at a follower that survives. Both probes use one key."""
     victim, number = FAULTS[name]
     answers: dict[str, list[float]] = {"write": [], "read": []}
     stopping = threading.Event()
@@ -101,10 +100,10 @@ def measure_fault(name: str) -> Result:
         pool = stack.enter_context(ThreadPoolExecutor(2))
         stack.callback(stopping.set)
         value = os.urandom(VALUE_BYTES)
-        fill(daemons[0].address, {})
+        db.save(KEYS[0], value)
         probes = [
-            pool.submit(probe, answers["write"], lambda: db.save(random.choice(KEYS), value)),
-            pool.submit(probe, answers["read"], lambda: db.read(random.choice(KEYS))),
+            pool.submit(probe, answers["write"], lambda: db.save(KEYS[0], value)),
+            pool.submit(probe, answers["read"], lambda: db.read(KEYS[0])),
         ]
         _wait_until(steady, "answer")
         marks = {kind: len(times) - 1 for kind, times in answers.items()}
