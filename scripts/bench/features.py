@@ -1,0 +1,184 @@
+"""Measure the document store's features on three nodes, through the public clients.
+
+  watch        from starting a save until the last of --watchers has the change
+  lock         from starting a release until a waiter at another node holds the lock
+  transaction  100 documents of 1 KiB, each with a condition
+  merge        a save of a 1 MB text, where each side has changed 100 lines since the base
+  list         over --documents of 1 KiB: all, a prefix, and a selector that matches 100
+
+Each checks its answer.
+"""
+
+import argparse
+import asyncio
+import itertools
+import random
+import resource
+from collections.abc import Callable, Iterator
+from contextlib import AsyncExitStack
+from functools import partial
+from time import perf_counter
+
+import report
+from rig import Rig, cluster, key
+
+from paxos import AsyncClient
+
+Timings = Iterator[tuple[str, list[float]]]  # what was measured, and each time in seconds
+
+DOCUMENT_BYTES = 1024
+TEXT_BYTES = 1_000_000
+SELECTED = 100
+PARKING_S = 0.25  # for watchers to ask again, or a waiter to join the queue
+LINES: dict[str, Callable[[int], str]] = {
+    "distinct lines": lambda number: f"line {number:034d}",
+    "identical lines": lambda number: "all alike",
+    "short lines of three kinds": lambda number: random.choice(["", "}", "end"]),
+}
+
+
+def expect(found: object, wanted: object, what: str) -> None:
+    if found != wanted:
+        raise report.BenchError(f"wrong answer: {what}")
+
+
+def watch(rig: Rig, arguments: argparse.Namespace) -> Timings:
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    addresses = [daemon.address for daemon in rig.leader_first()]
+
+    async def measure(connections: int) -> list[float]:
+        async with AsyncExitStack() as stack:
+            writer, *clients = [
+                await stack.enter_async_context(AsyncClient(address, **rig.options))
+                for address in itertools.islice(itertools.cycle(addresses), connections + 1)
+            ]
+            after = await writer.revision()
+            shares = itertools.islice(itertools.cycle(clients), arguments.watchers)
+            streams = [db.watch("watched", after=after) for db in shares]
+            times_s = []
+            for number in range(arguments.repeats + 1):
+                changes = asyncio.gather(*map(anext, streams))
+                await asyncio.sleep(PARKING_S)
+                began = perf_counter()
+                await writer.save("watched", number)
+                seen = await changes
+                times_s.append(perf_counter() - began)
+                expect({change.value for change in seen}, {number}, "a watcher's change")
+            return times_s[1:]  # the first includes connecting
+
+    for connections in (len(addresses), arguments.watchers):
+        name = f"one write to {arguments.watchers:,} watchers on {connections:,} connections"
+        yield name, asyncio.run(measure(connections))
+
+
+def lock(rig: Rig, arguments: argparse.Namespace) -> Timings:
+    async def measure(first: str, second: str) -> list[float]:
+        async with (
+            AsyncClient(first, **rig.options) as one,
+            AsyncClient(second, **rig.options) as other,
+        ):
+            held, times_s = one.lock("lock"), []
+            await held.acquire()
+            for db in itertools.islice(itertools.cycle([other, one]), arguments.repeats):
+                wanted = db.lock("lock")
+                taking = asyncio.create_task(wanted.acquire())
+                await asyncio.sleep(PARKING_S)
+                expect(taking.done(), False, "a waiter did not wait")
+                began = perf_counter()
+                releasing = asyncio.create_task(held.release())
+                await taking
+                times_s.append(perf_counter() - began)
+                await releasing
+                expect(wanted.token > held.token, True, "the token did not rise")
+                held = wanted
+            await held.release()
+            return times_s
+
+    _, *followers = (daemon.address for daemon in rig.leader_first())
+    yield "lock hand-over", asyncio.run(measure(*followers))
+
+
+def transaction(rig: Rig, arguments: argparse.Namespace) -> Timings:
+    values = {f"many/{number}": random.randbytes(DOCUMENT_BYTES) for number in range(100)}
+    with rig.client(rig.leader_first()[0]) as db:
+        revision, times_s = db.transact(save=values), []
+        for _ in range(arguments.repeats):
+            began = perf_counter()
+            revision = db.transact(expect=dict.fromkeys(values, revision), save=values)
+            times_s.append(perf_counter() - began)
+        expect({doc.revision for doc in db.list("many/")}, {revision}, "the revisions")
+    yield "transaction of 100 documents", times_s
+
+
+def edited(lines: list[str], *sides: int) -> str:
+    """Sides 1 and 3 each replace 100 lines, spread evenly and well apart from the other's."""
+    lines, gap = list(lines), len(lines) // 400
+    for side, number in itertools.product(sides, range(100)):
+        lines[(4 * number + side) * gap] = f"edit {number} by side {side}"
+    return "\n".join(lines)
+
+
+def merge(rig: Rig, arguments: argparse.Namespace) -> Timings:
+    for kind, line in LINES.items():
+        lines: list[str] = []
+        size = 0
+        while size < TEXT_BYTES:
+            lines.append(line(len(lines)))
+            size += len(lines[-1]) + 1
+        ours, times_s = edited(lines, 3), []
+        with rig.client(rig.leader_first()[0]) as db:
+            for _ in range(min(arguments.repeats, 5)):
+                base = db.save("text", edited(lines))
+                db.save("text", edited(lines, 1))
+                began = perf_counter()
+                db.save("text", ours, base=base)
+                times_s.append(perf_counter() - began)
+                expect(db.read("text").value, edited(lines, 1, 3), f"the merge of {kind}")
+        yield f"merge of 1 MB, {kind}", times_s
+
+
+def listing(rig: Rig, arguments: argparse.Namespace) -> Timings:
+    count = arguments.documents
+    rare = set(random.sample(range(count), min(SELECTED, count)))
+    rig.fill(count, DOCUMENT_BYTES, lambda n: {"env": "prod", "tier": "db" if n in rare else "web"})
+    with rig.client(rig.leader_first()[-1]) as db:
+        few = arguments.repeats
+        for name, stream, wanted, repeats in [
+            ("list all", partial(db.list, "bench/"), count, 1),
+            ("list a prefix", partial(db.list, key(0)[:-2]), min(100, count), few),
+            ("selector", partial(db.list, "bench/", selector="env=prod,tier=db"), len(rare), few),
+        ]:
+            times_s = []
+            for _ in range(repeats):
+                began = perf_counter()
+                found = sum(1 for _ in stream())
+                times_s.append(perf_counter() - began)
+                expect(found, wanted, name)
+            yield f"{name}: {wanted:,} of {count:,} documents", times_s
+
+
+FEATURES = {
+    "watch": watch,
+    "lock": lock,
+    "transaction": transaction,
+    "merge": merge,
+    "list": listing,
+}
+
+
+def main(arguments: argparse.Namespace) -> None:
+    with cluster() as rig:
+        report.heading("Feature", "Median, ms", "Slowest, ms", "Tries")
+        for feature in arguments.names:
+            for name, times_s in FEATURES[feature](rig, arguments):
+                ranks = (report.percentile_ms(times_s, percent) for percent in (50, 100))
+                report.row(name, *ranks, len(times_s))
+
+
+if __name__ == "__main__":
+    parser = report.command_line(__doc__)
+    parser.add_argument("--documents", type=report.positive(int), default=100_000, help="(100000)")
+    parser.add_argument("--watchers", type=report.positive(int), default=1000, help="(1000)")
+    parser.add_argument("--repeats", type=report.positive(int), default=20, help="(20)")
+    report.run(main, parser, FEATURES)

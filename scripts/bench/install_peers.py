@@ -1,0 +1,57 @@
+"""Fetches etcd, ZooKeeper and PySyncObj, and compiles their drivers. Needs Debian and javac.
+
+Everything goes in one cache folder; delete it to uninstall, or after changing a driver.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from report import BenchError
+
+DRIVERS = Path(__file__).resolve().parent / "drivers"
+CACHE = Path(tempfile.gettempdir()) / f"peers-cache-{os.getuid()}"
+DEBIAN = CACHE / "debian"
+PYTHON = CACHE / "venv/bin/python"
+DEBIAN_PACKAGES = ["etcd-server", "golang-go", "golang-etcd-server-dev", "libzookeeper-java"]
+PYTHON_PACKAGES = ["pysyncobj==0.3.17"]
+JARS = ["zookeeper", "zookeeper-jute", "slf4j-api", "slf4j-nop", "metrics-core", "snappy-java"]
+JARS += ["commons-io", "netty-handler", "netty-transport", "netty-common", "netty-buffer"]
+CLASSPATH = ":".join([str(CACHE), *(f"{DEBIAN}/usr/share/java/{jar}.jar" for jar in JARS)])
+
+
+def install() -> None:
+    """Unpack Debian's packages rather than install them: no root, and no system service."""
+
+    def call(*argv: object, cwd: Path = CACHE, **env: str) -> str:
+        return subprocess.check_output([*map(str, argv)], cwd=cwd, env=os.environ | env, text=True)
+
+    CACHE.mkdir(mode=0o700, exist_ok=True)
+    if CACHE.lstat().st_uid != os.getuid():
+        raise BenchError(f"{CACHE} belongs to another user")
+    if (CACHE / "installed").exists():
+        return
+    if not shutil.which("javac"):
+        raise BenchError("javac 17 or later is needed (Debian: default-jdk-headless)")
+    simulate = ["apt-get", "-s", "-o", "Dir::State::status=/dev/null", "--no-install-recommends"]
+    plan = call(*simulate, "install", *DEBIAN_PACKAGES).splitlines()
+    names = [line.split()[1] for line in plan if line.startswith("Inst ")]
+    wanted = [n for n in names if n.startswith(("etcd-", "golang-")) or n.endswith("-java")]
+    with tempfile.TemporaryDirectory(dir=CACHE) as downloads:
+        call("apt-get", "-qq", "download", *wanted, cwd=Path(downloads))
+        for package in Path(downloads).glob("*.deb"):
+            call("dpkg-deb", "--extract", package, DEBIAN)
+    call(
+        *(DEBIAN / "usr/bin/go", "build", "-o", "etcd_driver", DRIVERS / "etcd_driver.go"),
+        GO111MODULE="off",
+        CGO_ENABLED="0",
+        GOPATH=str(DEBIAN / "usr/share/gocode"),
+        GOCACHE=str(CACHE / "go-build"),
+    )
+    call("javac", "-cp", CLASSPATH, "-d", CACHE, DRIVERS / "ZkDriver.java")
+    call(sys.executable, "-m", "venv", CACHE / "venv")
+    call(PYTHON, "-m", "pip", "install", "--quiet", *PYTHON_PACKAGES)
+    (CACHE / "installed").touch()

@@ -1,0 +1,180 @@
+"""A throwaway cluster on loopback, with the variations that the benchmarks need."""
+
+import asyncio
+import random
+import re
+import socket
+import string
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from report import BenchError
+
+from paxos import AsyncClient, Client, Unavailable
+from paxos.bench.load import Options
+from paxos.cli.cluster import is_ready
+from paxos.launch import TWISTD, Daemon, spawn
+
+HERE = Path(__file__).resolve().parent
+PATIENCE_S = 120.0
+FILL_BATCH_DOCUMENTS = 250
+FILL_BATCH_BYTES = 1 << 20
+
+
+def key(number: int) -> str:
+    return f"bench/{number:010d}"  # 16 bytes
+
+
+def free_addresses(count: int) -> list[str]:
+    with ExitStack() as held:
+        servers = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [f"127.0.0.1:{server.getsockname()[1]}" for server in servers]
+
+
+def wait_until(condition: Callable[[], object], what: str, pause_s: float = 0.02) -> None:
+    deadline = time.monotonic() + PATIENCE_S
+    while not condition():
+        if time.monotonic() > deadline:
+            raise BenchError(f"waited {PATIENCE_S:.0f} s for {what}")
+        time.sleep(pause_s)
+
+
+def run_python(*arguments: object, given: bytes = b"") -> bytes:
+    """Run a program to its end, and return its output."""
+    command = [sys.executable, *map(str, arguments)]
+    done = subprocess.run(command, input=given, capture_output=True)
+    if done.returncode:
+        raise BenchError(f"{' '.join(command)} failed: {done.stderr.decode().strip()}")
+    return done.stdout
+
+
+class Rig:
+    def __init__(
+        self,
+        cleanup: ExitStack,
+        size: int = 3,
+        *,
+        tls: bool = False,
+        http: bool = False,
+        sync_delay_s: float = 0.0,
+        round_trip_s: float = 0.0,
+    ) -> None:
+        self._cleanup = cleanup
+        self.folder = Path(
+            cleanup.enter_context(tempfile.TemporaryDirectory(prefix="paxos-bench-"))
+        )
+        self.daemons: list[Daemon] = []
+        self.settings: dict[str, dict[str, str]] = {}  # each node's options, by its name
+        self.options: Options = {"timeout": 30.0}  # for clients
+        self._twistd: Sequence[str] = TWISTD
+        if sync_delay_s:
+            self._twistd = (sys.executable, str(HERE / "slow_twistd.py"), str(sync_delay_s))
+        names = string.ascii_lowercase[:size]
+        spare = iter(free_addresses(3 * size))
+        listening = {name: next(spare) for name in names}
+        dialled = {name: next(spare) for name in names} if round_trip_s else listening
+        if round_trip_s:
+            routes = [f"{dialled[name]}={listening[name]}" for name in names]
+            proxy = spawn([sys.executable, str(HERE / "delay.py"), str(round_trip_s / 2), *routes])
+            cleanup.enter_context(proxy)
+            cleanup.callback(proxy.kill)
+        certificates = self.folder / "tls"
+        if tls:
+            holders = [f"--node={name}=127.0.0.1" for name in names]
+            run_python("-m", "paxos", "certs", certificates, *holders, "--client=bench=admin")
+            self.options["tls_dir"] = str(certificates / "bench")
+        founders = ",".join(f"{name}={address}" for name, address in dialled.items())
+        for name in names:
+            settings = {"cluster": founders, "listen": listening[name]}
+            settings |= {"http": next(spare)} if http else {}
+            settings |= {"tls_dir": str(certificates / name)} if tls else {}
+            self.add(name, settings)
+        self.settle()
+
+    def add(self, name: str, settings: dict[str, str]) -> Daemon:
+        options = [f"--{option.replace('_', '-')}={value}" for option, value in settings.items()]
+        daemon = Daemon(name, settings["listen"], self.folder, options, self._twistd)
+        self.settings[name] = settings
+        self.daemons.append(daemon)
+        self._cleanup.callback(daemon.kill)
+        daemon.start()
+        return daemon
+
+    @property
+    def nodes(self) -> str:
+        return ",".join(daemon.address for daemon in self.daemons)
+
+    @property
+    def pids(self) -> list[int]:
+        self._require_running()
+        return [daemon.pid for daemon in self.daemons if daemon.pid]
+
+    def client(self, daemon: Daemon | None = None) -> Client:
+        return Client(daemon.address if daemon else self.nodes, **self.options)
+
+    def leader_first(self) -> list[Daemon]:
+        leader = self.settle()["leader"]
+        return sorted(self.daemons, key=lambda daemon: daemon.name != leader)
+
+    def settle(self) -> dict[str, Any]:
+        """Wait until every node votes and holds its lease. Returns the status."""
+        status: dict[str, Any] = {}
+
+        def ready() -> bool:
+            self._require_running()
+            with suppress(Unavailable), Client(self.nodes, **self.options | {"timeout": 1}) as db:
+                status.update(db.status())
+                count = sum(map(is_ready, status["members"]))
+                return bool(status["leader"]) and count == len(self.daemons)
+            return False
+
+        wait_until(ready, "the cluster to be ready")
+        return status
+
+    def _require_running(self) -> None:
+        for daemon in self.daemons:
+            if not daemon.running:
+                raise BenchError(f"node {daemon.name} has stopped: {daemon.log[-2000:]}")
+
+    def elections(self) -> int:
+        """Ballots won so far. The logs outlast restarts, and show a leader that wins again."""
+        logs = "".join(daemon.log for daemon in self.daemons)
+        if not (won := set(re.findall(r"\S+ leads, with ballot \d+", logs))):
+            raise BenchError("the logs do not show even the first election")
+        return len(won)
+
+    def fill(
+        self,
+        count: int,
+        value_bytes: int,
+        labels: Callable[[int], dict[str, str]] | None = None,
+    ) -> None:
+        """Save random values at `key(0)` to `key(count - 1)`."""
+        step = max(1, min(FILL_BATCH_DOCUMENTS, FILL_BATCH_BYTES // value_bytes))
+        batches = (range(at, min(at + step, count)) for at in range(0, count, step))
+
+        async def save_batches(db: AsyncClient) -> None:
+            for numbers in batches:
+                await db.transact(
+                    save={key(number): random.randbytes(value_bytes) for number in numbers},
+                    labels={key(number): labels(number) for number in numbers} if labels else None,
+                )
+
+        async def save_all(address: str) -> None:
+            async with AsyncClient(address, **self.options) as db:
+                await asyncio.gather(*(save_batches(db) for _ in range(4)))
+
+        asyncio.run(save_all(self.leader_first()[0].address))
+        self.settle()
+
+
+@contextmanager
+def cluster(size: int = 3, **variations: Any) -> Iterator[Rig]:
+    with ExitStack() as cleanup:
+        yield Rig(cleanup, size, **variations)

@@ -1,0 +1,44 @@
+"""Each benchmark script runs at a tiny size and fills its table. The peers are not needed."""
+
+import sys
+
+import pytest
+
+from support.scripts import run_script
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read /proc")
+
+
+def table(script, arguments):
+    lines = [line for line in run_script(f"bench/{script}", *arguments.split()) if line]
+    heading, _, *rows = (line.strip("| ").split(" | ") for line in lines)
+    return [dict(zip(heading, row, strict=True)) for row in rows]
+
+
+def number(cell):
+    return float(cell.replace(",", ""))
+
+
+def test_compare():
+    rows = table("compare", "read-latency --system paxos --rounds 1 --seconds 0.6")
+    assert [row["Measure"] for row in rows] == ["p50, ms", "p99, ms"]
+    assert 0 < number(rows[0]["paxos"]) <= number(rows[1]["paxos"])
+
+
+def test_operations():
+    rows = table("operations", "catch-up --documents 100")
+    assert [row["100 documents"] for row in rows] == ["catch-up"]
+    assert all(number(row["Writes"]) > 0 for row in rows)
+
+
+def test_features():
+    rows = table("features", "watch transaction list --watchers 5 --documents 150 --repeats 1")
+    assert len(rows) == 6
+    assert rows[-1]["Feature"] == "selector: 100 of 150 documents"
+
+
+def test_wide():
+    rows = table("wide", "distant --keys 10 --seconds 0.1")
+    assert [row["Interface"] for row in rows] == ["Client", "AsyncClient"]
+    # One save at a time, each of which has to cross the delayed links and come back.
+    assert 0 < number(rows[0]["Saves/s"]) <= 50
