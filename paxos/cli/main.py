@@ -1,6 +1,7 @@
 """Finds a verb's module, and turns errors into one line and an exit status."""
 
 import importlib
+import sys
 from typing import Any
 
 import click
@@ -32,6 +33,7 @@ VERBS = {
     "bench": "bench",
 }
 
+RECURSION_LIMIT = 6000  # a stored value may be 1,024 deep, and JSON takes several calls a level
 EXIT_STATUS = {NotFound: 3, Conflict: 4, Unavailable: 5, OutcomeUnknown: 5}
 CURES = {
     NotFound: "`paxos list` shows what there is",
@@ -63,12 +65,18 @@ class Verbs(click.Group):
         return next(command for command in commands if command.name == cmd_name)
 
     def invoke(self, ctx: click.Context) -> Any:
+        usual = sys.getrecursionlimit()
+        sys.setrecursionlimit(RECURSION_LIMIT)
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
             raise  # as in `paxos list | head`: click exits quietly
         except (PaxosError, OSError) as error:
             raise failure(error) from error
+        except RecursionError as error:
+            raise click.ClickException("the value is nested too deeply for JSON") from error
+        finally:
+            sys.setrecursionlimit(usual)
 
 
 @click.group(cls=Verbs, context_settings={"help_option_names": ["-h", "--help"]})

@@ -58,6 +58,16 @@ def test_the_round_trip_is_exact(paxos, db, tmp_path):
     assert contents(db, "trip/") == before
 
 
+def test_a_deeply_nested_value_is_read_exported_and_imported(paxos, db):
+    value = []
+    for _ in range(1000):
+        value = [value]
+    db.save("deep", value)
+    assert paxos("read", "deep").stdout == "[" * 1001 + "]" * 1001 + "\n"
+    paxos("import", input=paxos("export", "--prefix", "deep").stdout)
+    assert msgpack.packb(db.read("deep").value) == msgpack.packb(value)
+
+
 def test_a_failed_export_leaves_the_old_file(paxos, tmp_path):
     (path := tmp_path / "out.jsonl").write_text("precious")
     paxos("export", path, "--nodes", free_address(), "--timeout", 0.1, status=5)

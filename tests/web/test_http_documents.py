@@ -150,7 +150,7 @@ def test_a_value_too_deep_for_json_spoils_no_listing(site, db):
     ("method", "path", "body", "status", "cause"),
     [
         ("PUT", "/docs/bad", "{", 400, "not JSON"),
-        ("PUT", "/docs/bad", "[" * 700 + "]" * 700, 400, "nest"),
+        ("PUT", "/docs/bad", "[" * 1100 + "]" * 1100, 400, "nest"),
         ("PUT", "/docs/bad", "[" * 50_000, 400, "nest"),
         ("PUT", "/docs/bad", '"\\ud800"', 400, "surrogate"),
         ("PUT", "/docs/bad", "1" * 30, 400, "range"),
