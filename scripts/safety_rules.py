@@ -144,6 +144,11 @@ THE_LOG = [
         (LEARNER, " or vote.ballot != self._ballot:", ":"),
     ),
     rule(
+        "a membership change waits for every earlier slot",
+        "a_deposed_leaders_membership_change_cannot_undo_a_later_one",
+        (LEADER, "if self._change and not self.proposer.proposals:", "if self._change:"),
+    ),
+    rule(
         "a leader announces no slot that it learned from another",
         "a_deposed_leader_does_not_announce_a_slot_that_it_fetched",
         (CATCH_UP, "if self._replica.leader:", "if False:"),

@@ -128,9 +128,10 @@ class Audit:
         self._chosen_at.append(min(ballots))
         self._check_later_ballots(slot)
         if is_membership(value):
-            self.membership = Membership.decode(value)
-            if len(voters ^ set(self.membership.voters)) > 1:
-                raise Violation(f"slot {slot} moved more than one vote")
+            earlier, self.membership = self.membership, Membership.decode(value)
+            changed = {member.id for member in set(earlier.members) ^ set(self.membership.members)}
+            if len(changed) > 1 or not changed.isdisjoint(earlier.retired):
+                raise Violation(f"slot {slot} is not one step from the membership before it")
         for host in self._cluster.hosts.values():
             if host.serving and not host.life.stepping:
                 self._check_lease(host.replica)

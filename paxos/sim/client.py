@@ -64,6 +64,10 @@ class Client(Documents):
         self._resume(task, steps, None, None)
         return task
 
+    def tell(self, address: str) -> None:
+        """Add a node to its list, as an operator would."""
+        self._core.route.add(parse_address(address))
+
     def call(self, call: Call) -> Task:
         def steps() -> Generator[Call, Any, Any]:
             return (yield call)

@@ -42,7 +42,7 @@ class Faults:
         self._active = True
         self.lost: set[str] = set()  # Identities whose storage was wiped or damaged.
         self._removing: set[str] = set()
-        self._operator = cluster.client(timeout_s=1.0)
+        self._operator = workload.roaming_client(1.0)
         self._blows: list[Callable[[Host], None]] = [
             *(self.kill, self.cut_power, self.tear_write, self.pause, self.freeze_in_mid_step),
             *(self.isolate, self.cut_link, self.slow_disk, self.bounce),
@@ -270,7 +270,7 @@ class Faults:
     def join(self, host: Host) -> None:
         if len(self._cluster.hosts) < MAX_HOSTS and self._cluster.audit.log:
             types: tuple[MemberType, ...] = ("full", "full", "full", "witness", "read-only")
-            self._workload.read_through(self._cluster.join(self._random.choice(types)).name)
+            self._workload.welcome(self._cluster.join(self._random.choice(types)))
 
     def remove(self, host: Host) -> None:
         if not self._unreplaced() and self._cluster.audit.membership.named(host.name):

@@ -13,6 +13,7 @@ from paxos.consensus.timing import DRIFT_MARGIN
 from paxos.errors import Conflict, LockLost, NotFound, OutcomeUnknown, Unavailable
 from paxos.sim.client import Client, Task
 from paxos.sim.cluster import Cluster
+from paxos.sim.host import Host
 from paxos.sim.scheduler import Violation
 
 ACCOUNTS = ("bank/x", "bank/y", "bank/z")
@@ -30,6 +31,7 @@ class Workload:
         self._pause_s = self._random.choice((0.015, 0.04, 0.1))
         self._mode_weights = self._random.choice(((10, 1, 1), (3, 6, 1)))
         self._serial = count(1)
+        self._roaming: list[Client] = []
         self._loops: list[Task] = []
         self._watches: list[Task] = []
         self._counted: set[int] = set()
@@ -37,20 +39,29 @@ class Workload:
     def start(self) -> None:
         random = self._random
         for name in self._cluster.hosts:
-            self.read_through(name)
+            self._read_through(name)
         acts: list[Act] = [self._write, self._write]
         for extra in ([self._transfer] * 2, [self._append], [self._count_under_lock] * 2):
             if random.random() < 0.3:
                 acts += extra
         for act in acts:
-            client = self._cluster.client(timeout_s=random.choice((0.3, 1.0, 3.0)))
+            client = self.roaming_client(random.choice((0.3, 1.0, 3.0)))
             for _ in range(random.choice((1, 1, 2))):
                 self._loops.append(client.run(self._repeat(client, act)))
         if random.random() < 0.3:
-            client = self._cluster.client(timeout_s=60)
-            self._watches.append(client.watch(WATCHED, after=0))
+            self._watches.append(self.roaming_client(60).watch(WATCHED, after=0))
 
-    def read_through(self, name: str) -> None:
+    def roaming_client(self, timeout_s: float) -> Any:
+        """A client that knows every node, and is told of newcomers."""
+        self._roaming.append(self._cluster.client(timeout_s=timeout_s))
+        return self._roaming[-1]
+
+    def welcome(self, host: Host) -> None:
+        self._read_through(host.name)
+        for client in self._roaming:
+            client.tell(host.config.address)
+
+    def _read_through(self, name: str) -> None:
         """A reader that knows one node, and so stays with it when it is cut off or frozen."""
         if self._cluster[name].config.type != "witness":
             client = self._cluster.client(name, timeout_s=1.0)

@@ -1,7 +1,7 @@
 """Faults that the simulator, or reading for it, has found. Each test failed before its fix."""
 
-from paxos.client.operation import Write
-from paxos.consensus.messages import Heartbeat, Released
+from paxos.client.operation import Admin, Write
+from paxos.consensus.messages import Accept, Heartbeat, Released
 from paxos.sim.cluster import Cluster
 
 
@@ -18,3 +18,31 @@ def test_the_revision_never_goes_back_over_a_command_that_touches_no_key():
         cluster.run(0.01)
         news.release()
         assert cluster.finish(asking) == latest
+
+
+def test_a_deposed_leaders_membership_change_cannot_undo_a_later_one():
+    with Cluster(5) as cluster:
+        a, b, *_ = cluster.form()
+        at_a = cluster.client("a")
+        cluster.finish(at_a.save("k", 1))
+        cluster.run(0.1)
+        slot = len(cluster.audit.log) + 1
+
+        # A's write reaches nobody. If it proposes a change behind that write, only B hears.
+        cluster.mail.drop(Accept, sender="a", where=lambda accept: accept.slot == slot)
+        cluster.mail.drop(Accept, sender="a", to="cde")
+        at_a.save("k", 2)
+        cluster.run(0.01)
+        at_a.call(Admin("remove", "d"))
+        cluster.run(0.05)
+        a.kill()
+        b.pause()
+
+        # C fills the write's slot with another change, and then meets B's vote in the next.
+        cluster.elect("c")
+        cluster.client("c").call(Admin("remove", "a"))
+        cluster.wait(lambda: len(cluster.audit.log) == slot)
+        cluster["e"].kill()
+        b.resume()
+        cluster.finish(cluster.client("c").save("k", 3))
+        assert [member.name for member in cluster.audit.membership.members] == list("bcde")

@@ -52,6 +52,7 @@ class Leader:
         self._last_invalidated: dict[str, int] = {}
         self._review_at: float | None = None
         self._stuck_ticks = 0
+        self._change: Membership | None = None  # waits for the slots in flight
         self._successor: str | None = None  # set while handing over; "" means anyone
 
     def start(self) -> None:
@@ -70,7 +71,8 @@ class Leader:
     def ready(self) -> bool:
         """Whether new values may be proposed. Stamps and membership build on recovered slots."""
         recovered = self._replica.executor.applied >= self._recovered
-        return recovered and not self.proposer.closed and self._successor is None
+        changing = self._change is not None or self.proposer.closed
+        return recovered and not changing and self._successor is None
 
     # Proposing
 
@@ -83,9 +85,15 @@ class Leader:
         self._replica.flush_soon()
 
     def change_membership(self, membership: Membership) -> None:
-        self._send(self.proposer.propose(membership.encode()))
+        self._change = membership
+        self._replica.flush_soon()
 
     def flush(self) -> None:
+        # A change waits until every earlier slot is released. Otherwise a later leader could put
+        # other changes in those slots and then recover this one, which would undo them.
+        if self._change and not self.proposer.proposals:
+            change, self._change = self._change, None
+            self._send(self.proposer.propose(change.encode()))
         while self._queue and self._in_office and self._may_propose():
             self._send(self.proposer.propose(self._next_batch()))
         self.announce()
