@@ -169,7 +169,7 @@ def test_a_former_leader_converges_over_a_slow_link_under_steady_writes():
         cluster.network.drop_sockets(a.life, silently=False)  # Or TCP would bring it every Accept.
         cluster.network.slow = dict.fromkeys(map(tuple, ("ab", "ba", "ac", "ca")), 0.04)
         cluster.heal()
-        cluster.wait(lambda: applied(a) > len(cluster.audit.log) - 20, 10.0, "a to converge")
+        cluster.wait(a.replica.reads.leased, 10.0, "a to keep up well enough for a lease")
         fetched = a.replica.counters["slots_fetched"]
         cluster.run(1)
         writer.stop()
