@@ -3,7 +3,7 @@
 
 prepare() {
     venv="$root/$1"
-    wanted="$root ${2:-} $(cksum <"$root/setup.cfg")"
+    wanted="$root ${2:-} ${PYTHON:-} $(cksum <"$root/setup.cfg")"
     if [ -x "$venv/bin/python" ] && [ "$(cat "$venv/installed" 2>/dev/null)" = "$wanted" ]; then
         return
     fi
