@@ -1,4 +1,4 @@
-"""Faults that the simulator, or reading for it, has found. Each test failed before its fix."""
+"""Faults that random runs found. Each test failed before its fix."""
 
 from paxos.client.operation import Admin, Write
 from paxos.consensus.messages import Accept, Heartbeat, Released
