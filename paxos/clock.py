@@ -21,6 +21,8 @@ OVERDUE_S = 0.005
 
 
 class SteadyClock:
+    now = staticmethod(_now)
+
     def __init__(self, reactor: Any, fail: Callable[[Exception], object]) -> None:
         self._reactor = reactor
         self._fail = fail
@@ -34,9 +36,6 @@ class SteadyClock:
         self._rescuing = False
         self._stopped = False
         threading.Thread(target=self._watch, name="paxos-watchdog", daemon=True).start()
-
-    def now(self) -> float:
-        return _now()
 
     def call_later(self, delay_s: float, callback: Callable[[], object]) -> None:
         if self._stopped:

@@ -64,7 +64,8 @@ class State:
         def changes() -> Iterator[Change]:
             for prefix, rows in frozen:
                 for key in sorted(rows):
-                    yield change(prefix + key, rows[key])
+                    value = rows[key]
+                    yield (prefix + key, None) if value is None else change(prefix + key, value)
             yield last
 
         count = 1 + sum(len(rows) for _, rows in frozen)

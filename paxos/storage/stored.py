@@ -6,22 +6,23 @@ the keys on either side; the first CRC lets it do so however large their values 
 """
 
 from collections.abc import Iterator, Sequence
+from struct import Struct
 from zlib import crc32
 
 import msgpack
 
 from paxos.storage.backend import Change, Row, Stored, View
-from paxos.storage.checksum import INTACT, seal
+from paxos.storage.checksum import INTACT
 from paxos.storage.disk import Damage
 
+_CRC, _CRCS = Struct("<I").pack, Struct("<II").pack
 _HEADER_KEY = b"\0"  # Holds the slot and the tables' names. Tables are numbered from 1.
 
 
-def change(key: bytes, value: bytes | None) -> Change:
-    if value is None:
-        return key, None
+def change(key: bytes, value: bytes) -> Change:
     key_crc = crc32(key)
-    return key, seal(value + key_crc.to_bytes(4, "little"), key_crc)
+    # Sealed in one copy: the value may be large, and this runs for every row.
+    return key, value + _CRCS(key_crc, crc32(_CRC(key_crc), crc32(value, key_crc)))
 
 
 def header(slot: int, names: Sequence[str]) -> Change:

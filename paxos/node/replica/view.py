@@ -3,7 +3,7 @@
 import math
 from typing import TYPE_CHECKING, Any
 
-from paxos.consensus.membership import Member, is_majority
+from paxos.consensus.membership import Member, majority
 from paxos.consensus.messages import Grant
 
 if TYPE_CHECKING:
@@ -15,6 +15,7 @@ class View:
         self._replica = replica
         self._grants: dict[str, Grant] = {}
         self._heard_at: dict[str, float] = {}
+        self._in_touch_until = -math.inf
 
     def handle_grant(self, peer: str, grant: Grant) -> None:
         self._grants[peer] = grant
@@ -33,7 +34,11 @@ class View:
 
     def in_touch(self) -> bool:
         replica = self._replica
-        return is_majority(self.answering(replica.timing.patience_s), replica.membership.voters)
+        if replica.clock.now() >= self._in_touch_until:  # asked for every frame, so remembered
+            voters = replica.membership.voters
+            heard_at = sorted([self._heard_at.get(voter, -math.inf) for voter in voters])
+            self._in_touch_until = heard_at[-majority(voters)] + replica.timing.patience_s
+        return replica.clock.now() < self._in_touch_until
 
     def status(self) -> dict[str, Any]:
         replica = self._replica
