@@ -47,7 +47,7 @@ class AcceptorLog:
         self._open = self._group_after(end)
         self._writing: _Group | None = None
         self._flushing = False
-        self._quick = True
+        self._quick = self._wait = True
         self._needs_marker = True
         self._last_read: dict[Position, dict[int, Record]] = {}
         # Where the checkpoint is ahead of the log, the log may hold votes that lost.
@@ -102,8 +102,12 @@ class AcceptorLog:
         if through > self.released:
             self._add((Kind.SKIP, through))
 
-    def sync(self, done: Callable[[], object]) -> None:
-        """Call `done`, in order of asking, once all that was recorded so far is durable."""
+    def sync(self, done: Callable[[], object], wait: bool = True) -> None:
+        """Call `done`, in order of asking, once all that was recorded so far is durable.
+
+        With `wait`, and a quick disk, that is usually before this returns.
+        """
+        self._wait = wait
         if self._open.records:
             self._open.waiters.append(done)
             self._flush()
@@ -167,7 +171,7 @@ class AcceptorLog:
             return
         self._flushing = True
         while self._open.waiters and not self._writing:
-            self._write(QUICK_SYNC_S if self._quick else 0.0)
+            self._write(QUICK_SYNC_S if self._quick and self._wait else 0.0)
         self._flushing = False
 
     def _write(self, wait_s: float) -> None:

@@ -164,14 +164,15 @@ class Leader:
 
     def _chase_holders(self) -> None:
         """Invalidate holders that are slow to accept, and wake when their time runs out."""
-        now, due = self._now(), {}
+        now, me, due = self._now(), self._replica.id, {}
         for slot, chosen_at in self.proposer.chosen():
             for holder, deadline in self.proposer.awaited(slot, now).items():
                 invalidated = self._last_invalidated.get(holder, 0)
-                known_slow = self._last_accepted.get(holder, 0) < invalidated
+                # Invalidating ourselves costs no message, so there is nothing to wait for.
+                at_once = holder == me or self._last_accepted.get(holder, 0) < invalidated
                 if slot <= invalidated:
                     self._review_by(deadline)
-                elif known_slow or now >= chosen_at + self._timing.invalidate_s:
+                elif at_once or now >= chosen_at + self._timing.invalidate_s:
                     due[holder] = slot
                     self._review_by(deadline)
                 else:

@@ -218,7 +218,8 @@ class Replica:
         self.reads.flush()
         if self._unsent:
             unsent, self._unsent = self._unsent, []
-            self.log.sync(lambda: self._send_synced(unsent))
+            # A leader has its followers' replies to attend to meanwhile.
+            self.log.sync(lambda: self._send_synced(unsent), wait=not self.leader)
 
     # As acceptor
 
