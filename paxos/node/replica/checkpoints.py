@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from paxos.node.replica import Replica
 
-CHECKPOINT_BYTES = 16 * 2**20
+CHECKPOINT_BYTES = 8 * 2**20
 CHECKPOINT_S = 5.0
 # With this much waiting for the disk, the replica takes in no more until it has drained.
 CONGESTED_BYTES = 32 * 2**20
