@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgpack
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from paxos.sim.cluster import Cluster
 
 LATE_S = 0.05  # A client looks at its deadlines every 20 ms.
+DRAFT = "draft"  # a map of rising numbers, saved only by merging
 LEADERS_OWN = ("expire", "tidy")
 
 
@@ -39,6 +41,7 @@ def judge(cluster: Cluster) -> None:
     applied = _replay(cluster)
     _check_writes(history, applied)
     _check_changes(history, applied)
+    _check_merges(applied)
 
 
 def _answered(record: Record) -> bool:
@@ -219,3 +222,16 @@ def _check_changes(history: list[Record], applied: list[_Applied]) -> None:
             value, revision, *_ = record.result
             if (revision, record.body[1], value) not in versions:
                 raise Violation(f"a read returned a version that never was: {record}")
+
+
+def _check_merges(applied: list[_Applied]) -> None:
+    drafts = [
+        msgpack.unpackb(value)
+        for each in applied
+        if not each.error
+        for key, value in _changes(each.command)
+        if key == DRAFT
+    ]
+    for before, after in pairwise(drafts):
+        if any(after.get(field, 0) < number for field, number in before.items()):
+            raise Violation(f"a merge lost an edit: {before} became {after}")

@@ -60,6 +60,10 @@ def _tally(cluster: Cluster) -> Counter[str]:
             counters.update(host.replica.counters)
     counters.update(slots=len(log), membership_changes=sum(map(is_membership, log)))
     counters.update(f"done_{each.body[0]}" for each in history if each.result)
+    asked = [each.body for each in history if each.result]
+    counters["selections"] = sum(body[0] == "list" and "selector" in body[-1] for body in asked)
+    past = [body[1] for body in asked if body[0] == "read" and len(body) == 3]
+    counters.update("merges" if key == DRAFT else "past_reads" for key in past)
     counters["outcomes_unknown"] = sum(isinstance(each.error, OutcomeUnknown) for each in history)
     return counters
 

@@ -1,4 +1,4 @@
-"""Seeded clients: readers, writers, a bank, a log, a watcher and rivals for a lock."""
+"""Seeded clients: readers, writers, editors, a bank, a log, a watcher and rivals for a lock."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,9 +14,11 @@ from paxos.errors import Conflict, LockLost, NotFound, OutcomeUnknown, Unavailab
 from paxos.sim.client import Client, Task
 from paxos.sim.cluster import Cluster
 from paxos.sim.host import Host
+from paxos.sim.judge import DRAFT
 from paxos.sim.scheduler import Violation
 
 ACCOUNTS = ("bank/x", "bank/y", "bank/z")
+SELECTORS = ("tier=web", "tier in (web,db)", "tier!=db")
 SESSION_S = 1.0
 WATCHED = "doc/"
 
@@ -41,7 +43,8 @@ class Workload:
         for name in self._cluster.hosts:
             self._read_through(name)
         acts: list[Act] = [self._write, self._write]
-        for extra in ([self._transfer] * 2, [self._append], [self._count_under_lock] * 2):
+        pairs = [[act] * 2 for act in (self._transfer, self._edit, self._count_under_lock)]
+        for extra in (*pairs, [self._append], [self._look_back]):
             if random.random() < 0.3:
                 acts += extra
         for act in acts:
@@ -93,12 +96,14 @@ class Workload:
 
     def _read(self, client: Client) -> Steps[None]:
         mode = client.random.choices(("current", "quorum", "stale"), self._mode_weights)[0]
-        if client.random.random() < 0.85:
+        if client.random.random() < 0.8:
             yield from Documents.read.steps(
                 client, client.random.choice(self._keys), consistency=mode
             )
-        elif client.random.random() < 0.5:
+        elif client.random.random() < 0.35:
             yield Read(("list", WATCHED), mode)
+        elif client.random.random() < 0.5:
+            yield Read(("list", WATCHED, {"selector": client.random.choice(SELECTORS)}), mode)
         else:
             accounts = yield from until_emit(
                 Documents.list.steps(client, "bank/", consistency=mode)
@@ -112,12 +117,32 @@ class Workload:
         # No two values are alike, and some span several sectors.
         value = [next(self._serial), "x" * random.choice((0, 0, 0, 100, 1500))]
         if choice < 0.7:
-            yield from Documents.save.steps(client, key, value)
+            labels = random.choice((None, None, {}, {"tier": "web"}, {"tier": "db"}))
+            yield from Documents.save.steps(client, key, value, labels=labels)
         elif choice < 0.9:
             old = yield from Documents.read.steps(client, key)
             yield from Documents.save.steps(client, key, value, if_revision=old.revision)
         else:
             yield from Documents.delete.steps(client, key)
+
+    def _look_back(self, client: Client) -> Steps[None]:
+        random = client.random
+        key = random.choice(self._keys)
+        if versions := (yield from until_emit(Documents.history.steps(client, key))):
+            at = random.choice(versions).revision
+            yield Read(("list", WATCHED, {"selector": random.choice(SELECTORS), "at": at}))
+            yield from Documents.read.steps(client, random.choice(self._keys), at=at)
+
+    def _edit(self, client: Client) -> Steps[None]:
+        """Each editor raises a field of its own, and takes long enough to need a merge."""
+        try:
+            old = yield from Documents.read.steps(client, DRAFT)
+            fields, base = old.value, old.revision
+        except NotFound:
+            fields, base = {}, 0
+        edited = fields | {client.name: next(self._serial)}
+        yield Sleep(client.random.uniform(0, self._pause_s))
+        yield from Documents.save.steps(client, DRAFT, edited, base=base)
 
     def _transfer(self, client: Client) -> Steps[None]:
         """The accounts always add up to zero."""

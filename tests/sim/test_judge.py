@@ -5,7 +5,7 @@ from attrs import evolve
 
 from paxos.errors import Unavailable
 from paxos.sim.cluster import Cluster
-from paxos.sim.judge import judge
+from paxos.sim.judge import DRAFT, judge
 from paxos.sim.scheduler import Violation
 from paxos.storage.stored import change
 
@@ -17,9 +17,10 @@ def cluster():
         client = cluster.client()
         watch = client.watch("k", after=0)
         for value in (1, 2):
-            cluster.finish(client.save("k", value))
+            cluster.finish(client.save("k", value, labels={"tier": "web"}))
             cluster.finish(client.read("k"))
-            cluster.finish(client.list("k"))
+            cluster.finish(client.list("k", selector="tier=web"))
+            cluster.finish(client.history("k"))
         cluster.finish(client.read("k", consistency="stale"))
         cluster.finish(client.append("log", "record"))
         cluster.wait(lambda: len(watch.items) == 2)
@@ -37,7 +38,10 @@ def objects(cluster, why):
         judge(cluster)
 
 
-@pytest.mark.parametrize(("verb", "why"), [("read", "not linearizable"), ("list", "never current")])
+@pytest.mark.parametrize(
+    ("verb", "why"),
+    [("read", "not linearizable"), ("list", "never current"), ("history", "never current")],
+)
 def test_an_old_answer(cluster, verb, why):
     old, new, *_ = calls(cluster, verb)
     new.result = old.result
@@ -73,3 +77,19 @@ def test_a_replica_whose_state_differs(cluster):
     _, rows = cluster.audit.checkpoints[-1]
     rows.update([change(max(rows), b"other")])
     objects(cluster, "differs from the log's")
+
+
+def test_a_read_of_the_past_that_gives_the_present(cluster):
+    old, new, *_ = calls(cluster, "read")
+    with cluster:
+        cluster.finish(cluster.client().read("k", at=old.result[1]))
+    judge(cluster)
+    calls(cluster, "read")[-1].result = new.result
+    objects(cluster, "never current")
+
+
+def test_a_save_that_drops_another_editors_field(cluster):
+    with cluster:
+        for draft in ({"one": 1}, {"two": 2}):
+            cluster.finish(cluster.client().save(DRAFT, draft))
+    objects(cluster, "lost an edit")

@@ -35,6 +35,7 @@ def test_hundreds_of_seeds_keep_every_invariant_and_reach_every_feature():
         *("snapshots_installed", "membership_changes", "disks_wiped", "damage_found"),
         *("deaths_at_the_disk", "full_disk_stops", "outcomes_unknown"),
         *("done_transact", "done_watch", "done_turn", "done_append", "done_delete"),
+        *("done_history", "selections", "past_reads", "merges"),
     ):
         assert counts.get(reached, 0) >= 3, reached
 
