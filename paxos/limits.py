@@ -27,12 +27,13 @@ MAX_POLLS = 10_000
 MAX_POLL_BYTES = 16 * MIB
 LONG_POLL_S = 5.0
 
-
 # Selectors
 MAX_SELECTOR_LENGTH = 4096
 MAX_SELECTOR_TERMS = 128  # requirements, and the values in their sets
 
 # Between nodes
+MAX_VOTERS = 9  # full replicas and witnesses
+MAX_MEMBERS = 32
 MAX_PEER_FRAME_BYTES = 64 * MIB
 PEER_BUSY_BYTES = 4 * MIB  # unsent to one peer: past this, bulk senders hold back
 MAX_PEER_BACKLOG_BYTES = 64 * MIB  # past this, the link is dropped

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import attrs
 
 from paxos.consensus.membership import MEMBER_TYPES, MemberType
-from paxos.limits import MAX_NAME_CHARS
+from paxos.limits import MAX_NAME_CHARS, MAX_VOTERS
 from paxos.wire.address import parse_address
 
 MIN_TIME_SCALE, MAX_TIME_SCALE = 0.1, 100
@@ -124,6 +124,11 @@ def _founders(cluster: str) -> dict[str, str]:
         if name in founders or address in founders.values():
             raise StartError(f"--cluster has {name if name in founders else address} twice")
         founders[name] = address
+    if len(founders) > MAX_VOTERS:
+        raise StartError(
+            f"--cluster has {len(founders)} nodes, and the limit is {MAX_VOTERS}; "
+            "add the rest with --join and --type read-only"
+        )
     return founders
 
 

@@ -9,6 +9,7 @@ import pytest
 
 from paxos import Client
 from paxos.launch import TWISTD
+from paxos.limits import MAX_VOTERS
 from paxos.node.config import StartError, configure
 from support.ports import free_address
 from support.waiting import wait_until
@@ -39,6 +40,13 @@ A = "127.0.0.1:7001"
 def test_a_wrong_option_is_named(options, cause):
     with pytest.raises(StartError, match=cause):
         configure(name="a", **options)
+
+
+def test_founders_are_limited_like_other_voters():
+    founders = [f"n{n}=127.0.0.1:{7001 + n}" for n in range(MAX_VOTERS + 1)]
+    assert len(configure(name="n0", cluster=",".join(founders[:-1])).cluster) == MAX_VOTERS
+    with pytest.raises(StartError, match=f"the limit is {MAX_VOTERS}"):
+        configure(name="n0", cluster=",".join(founders))
 
 
 def refusal(folder, *options, name="a"):

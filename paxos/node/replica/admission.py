@@ -13,13 +13,12 @@ from twisted.logger import Logger
 from paxos.consensus.membership import Member, Membership, is_majority
 from paxos.consensus.messages import Petition
 from paxos.errors import OutcomeUnknown, PaxosError
+from paxos.limits import MAX_MEMBERS, MAX_VOTERS
 
 if TYPE_CHECKING:
     from paxos.node.replica import Replica
     from paxos.node.replica.leader import Leader
 
-MAX_VOTERS = 9
-MAX_MEMBERS = 32
 REQUEST_S = 3.0
 
 Done = Callable[[PaxosError | None], object]
