@@ -60,7 +60,7 @@ class TwistedClient(BaseClient):
     def _spawn(self, steps: Steps[None]) -> Callable[[], object]:
         def report(failure: Failure) -> None:
             if not isinstance(failure.value, CancelledError):
-                log.failure("in a session", failure)
+                log.failure("A session failed", failure)
 
         return self._run(steps).addErrback(report).cancel
 
@@ -155,4 +155,4 @@ def _reactor() -> Any:
 
 @cache
 def _steady_clock() -> Clock:
-    return SteadyClock(_reactor(), lambda error: log.failure("in a client"))
+    return SteadyClock(_reactor(), lambda error: log.failure("A client failed"))

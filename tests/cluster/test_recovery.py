@@ -62,7 +62,7 @@ def test_a_replica_far_behind_gets_a_snapshot_and_survives_a_kill_during_it(clus
         behind.kill()
         cluster.start()
 
-    assert "installed a snapshot" in behind.log
+    assert "Installed a snapshot" in behind.log
     caught_up = cluster.client(behind)
     load.check(caught_up)
     intact = [d.value == bytes([n]) * MIB for n, d in enumerate(caught_up.list("big/"))]

@@ -23,7 +23,7 @@ REQUEST_S = 3.0
 
 Done = Callable[[PaxosError | None], object]
 
-_log = Logger(namespace="paxos")
+log = Logger()
 
 
 @frozen
@@ -175,10 +175,10 @@ class Admission:
         replica = self._replica
         if replica.id in replica.membership.retired:
             if replica.id not in earlier.retired:
-                _log.warn("this node has been removed from the cluster, and may be stopped")
+                log.warn("This node has been removed from the cluster, and may be stopped")
             return
         names = [
             f"{member.name}={member.address}{'' if member.voting else ' (no vote)'}"
             for member in replica.membership.members
         ]
-        _log.info("the members are now {names}", names=", ".join(names))
+        log.info("The members are now {names}", names=", ".join(names))

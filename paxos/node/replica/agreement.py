@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 DIGESTS_KEPT = 4096
 
-_log = Logger(namespace="paxos")
+log = Logger()
 
 
 class Agreement:
@@ -50,5 +50,5 @@ class Agreement:
                 "the state machine is not deterministic"
             )
             if not self.difference:
-                _log.error("{difference}", difference=difference)
+                log.error("Replicas disagree: {difference}", difference=difference)
         self.difference = difference

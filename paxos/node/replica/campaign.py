@@ -13,7 +13,7 @@ from paxos.node.replica.leader import Leader
 if TYPE_CHECKING:
     from paxos.node.replica import Replica
 
-_log = Logger(namespace="paxos")
+log = Logger()
 
 
 class Campaign:
@@ -90,7 +90,7 @@ class Campaign:
         name = member.name if member else ballot.node
         replica.counters["elections"] += ballot.node != self.election.ballot.node
         replica.elections.append({"leader": name, "ballot": ballot.round, "at": self._now()})
-        _log.info("{name} leads, with ballot {round}", name=name, round=ballot.round)
+        log.info("{name} leads, with ballot {round}", name=name, round=ballot.round)
 
     # The pre-vote
 

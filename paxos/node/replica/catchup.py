@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 CHUNKS_IN_FLIGHT = 4
 MAX_PATIENCE_FACTOR = 16
 
-_log = Logger(namespace="paxos")
+log = Logger()
 
 
 @define
@@ -151,7 +151,7 @@ class CatchUp:
         elif donor and donor.type == "witness" and replica.me.type != "witness":
             self._give_up_on_source()
         else:
-            _log.info("catching up from a snapshot of {name}", name=donor.name if donor else source)
+            log.info("Catching up from a snapshot of {name}", name=donor.name if donor else source)
             self._transfer = _Transfer(replica.random.getrandbits(63), replica.state.install())
             for _ in range(CHUNKS_IN_FLIGHT):
                 self._ask_for_chunk(self._transfer)
@@ -180,7 +180,7 @@ class CatchUp:
             transfer.ended = replica.checkpoints.paused = True
             transfer.install.finish(lambda: self._installed(transfer, chunk.slot))
         except BadSnapshot as error:
-            _log.warn("dropped a snapshot: {error}", error=error)
+            log.warn("Dropped a snapshot: {error}", error=error)
             transfer.ended = replica.checkpoints.paused = False
             self._give_up_on_source()
 
@@ -191,7 +191,7 @@ class CatchUp:
         self._transfer, self._source, self._patience_factor = None, "", 1
         replica.checkpoints.paused = False
         replica.counters["snapshots_installed"] += 1
-        _log.info("installed a snapshot at slot {slot}", slot=slot)
+        log.info("Installed a snapshot at slot {slot}", slot=slot)
         self._stop_leading()
         replica.installed(slot)
         self._carry_on()

@@ -31,7 +31,7 @@ QUEUE_BYTES = 64 * 2**20
 GATHER_S = 0.002
 GATHER_BYTES = 2**15
 
-_log = Logger(namespace="paxos")
+log = Logger()
 
 
 class Leader:
@@ -196,7 +196,7 @@ class Leader:
     def tick(self) -> None:
         replica = self._replica
         if self._lost_majority():
-            _log.warn("no longer leading: a majority does not answer")
+            log.warn("No longer leading: a majority does not answer")
             replica.campaign.give_up()
             return
         self._beat()
@@ -207,7 +207,7 @@ class Leader:
             if self._stuck_ticks > 1 or not self.proposer.proposals:
                 self.abdicate()
         elif replica.checkpoints.stalled() and self._best_successor():
-            _log.warn("handing over leadership: the disk has stalled")
+            log.warn("Handing over leadership: the disk has stalled")
             self.hand_over()
         elif self.ready and not self.proposer.proposals:
             self._fill_abandoned_slots()

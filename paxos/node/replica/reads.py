@@ -16,7 +16,7 @@ from paxos.consensus.membership import is_membership
 if TYPE_CHECKING:
     from paxos.node.replica import Replica
 
-_log = Logger(namespace="paxos")
+log = Logger()
 
 
 class _Unconfirmed(NamedTuple):
@@ -129,7 +129,7 @@ class Reads:
         leased = self.leased()
         if self._was_leased and not leased and not replica.refusal:
             replica.counters["lease_losses"] += 1
-            _log.warn("lost the read lease: reads ask a majority until it is back")
+            log.warn("Lost the read lease: reads ask a majority until it is back")
         self._was_leased = leased
 
 
