@@ -14,14 +14,14 @@ from functools import partial
 from typing import Any
 
 # BOOTTIME counts suspended time too, so a lease cannot outlive a laptop's sleep.
-_now = partial(time.clock_gettime, getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
+steady_now = partial(time.clock_gettime, getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
 WATCHDOG_S = 0.04
 OVERDUE_S = 0.005
 
 
 class SteadyClock:
-    now = staticmethod(_now)
+    now = staticmethod(steady_now)
 
     def __init__(self, reactor: Any, fail: Callable[[Exception], object]) -> None:
         self._reactor = reactor
@@ -42,11 +42,11 @@ class SteadyClock:
             return
         if delay_s <= 0:
             if not self._soon:
-                self._soon_at = _now()
+                self._soon_at = steady_now()
                 self._soon_alarm = self._reactor.callLater(0, self._run_soon)
             self._soon.append(callback)
             return
-        due = _now() + delay_s
+        due = steady_now() + delay_s
         heapq.heappush(self._timers, (due, next(self._order), callback))
         if due < self._alarm_at:
             self._set_alarm()
@@ -62,7 +62,9 @@ class SteadyClock:
         _cancel(self._alarm)
         self._alarm_at = self._timers[0][0] if self._timers else float("inf")
         if self._timers:
-            self._alarm = self._reactor.callLater(max(0, self._alarm_at - _now()), self._run_due)
+            self._alarm = self._reactor.callLater(
+                max(0, self._alarm_at - steady_now()), self._run_due
+            )
 
     def _run_soon(self) -> None:
         callbacks, self._soon = self._soon, []
@@ -71,7 +73,7 @@ class SteadyClock:
             self._call(callback)
 
     def _run_due(self) -> None:
-        now = _now()
+        now = steady_now()
         while self._timers and self._timers[0][0] <= now:
             self._call(heapq.heappop(self._timers)[2])
         self._set_alarm()
@@ -85,7 +87,7 @@ class SteadyClock:
 
     def _watch(self) -> None:
         while not self._stopped:
-            if not self._rescuing and _now() > min(self._alarm_at, self._soon_at) + OVERDUE_S:
+            if not self._rescuing and steady_now() > min(self._alarm_at, self._soon_at) + OVERDUE_S:
                 self._rescuing = True
                 self._reactor.callFromThread(self._rescue)
             time.sleep(WATCHDOG_S)

@@ -24,3 +24,10 @@ class Worker(Protocol):
         The caller blocks for up to `wait_s`, which spares a quick job a turn of the loop, so
         `done` may be called before this returns.
         """
+
+
+class InlineWorker:
+    """The worker for a program with no event loop."""
+
+    def run(self, job: Callable[[], T], done: Callable[[T], object], wait_s: float = 0.0) -> None:
+        done(job())

@@ -10,6 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from paxos.client.blocking import Client
+from paxos.errors import Unavailable
+
 # What the `twistd` script does, in this interpreter, whether or not the script is on the path.
 TWISTD = (sys.executable, "-P", "-c", "from twisted.scripts.twistd import run; run()")
 STOP_PATIENCE_S = 10.0
@@ -38,6 +41,15 @@ def spawn(command: Sequence[str], **options: Any) -> "subprocess.Popen[Any]":
     return _forker.submit(
         lambda: subprocess.Popen(command, preexec_fn=die_with_parent(), **options)
     ).result()
+
+
+def is_ready(member: dict[str, Any]) -> bool:
+    """Whether a row of the status answers, votes and holds a lease, as far as its type does."""
+    return bool(
+        member["reachable"]
+        and (member["voting"] or member["type"] == "read-only")
+        and (member["local_reads"] or member["type"] != "full")
+    )
 
 
 class Daemon:
@@ -81,6 +93,14 @@ class Daemon:
     def log(self) -> str:
         """Everything that the node has printed, over all its runs."""
         return self.log_path.read_text(errors="replace") if self.log_path.exists() else ""
+
+    def sees_all_ready(self) -> bool:
+        """Whether the node answers, and finds every member ready."""
+        try:
+            with Client(self.address, timeout=0.3) as client:
+                return all(map(is_ready, client.status()["members"]))
+        except Unavailable:
+            return False
 
     def start(self) -> None:
         if self.running:

@@ -22,6 +22,7 @@ from paxos.client.operation import Call, Sleep, Steps
 from paxos.consensus.ballot import Ballot
 from paxos.consensus.membership import Membership, is_membership
 from paxos.errors import InvalidRequest, PaxosError, from_wire
+from paxos.host import InlineWorker
 from paxos.machine.base import NotYet, StateMachine
 from paxos.machine.encoding import packer, unpack
 from paxos.machine.failures import failure
@@ -58,7 +59,7 @@ class Replay(Client):
             else:
                 scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="paxos-replay-"))
                 folder = stack.enter_context(contextlib.closing(Folder.open(scratch)))
-                state = State(folder.backend, sources.Inline())
+                state = State(folder.backend, InlineWorker())
                 sources.install(state, source.chunks())
             self._executor = sources.executor_for(state, source.header, self._machine)
             self._stack = stack.pop_all()

@@ -11,7 +11,6 @@ from typing import NamedTuple
 from paxos.archive.file import ArchiveError
 from paxos.archive.source import (
     FolderSource,
-    Inline,
     Source,
     apply,
     executor_for,
@@ -20,6 +19,7 @@ from paxos.archive.source import (
     machine_for,
     open_source,
 )
+from paxos.host import InlineWorker
 from paxos.machine.base import StateMachine
 from paxos.storage.folder import Folder, Identity
 from paxos.storage.log import AcceptorLog
@@ -89,8 +89,8 @@ def _fill(
 
     # The log comes first and the identity last: no node starts on a log with no identity.
     node_id = secrets.token_hex(8)
-    log = AcceptorLog(folder.disk, Inline(), _Stopped(), node_id.encode(), 0)
-    state = State(folder.backend, Inline())
+    log = AcceptorLog(folder.disk, InlineWorker(), _Stopped(), node_id.encode(), 0)
+    state = State(folder.backend, InlineWorker())
     install(state, chunks())
     slot = state.checkpointed
     if isinstance(source, FolderSource) and machine is not None:

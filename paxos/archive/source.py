@@ -2,14 +2,15 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from paxos.archive.file import ArchiveError, BackupReader, Header
 from paxos.consensus.ballot import Ballot
 from paxos.consensus.membership import is_membership
 from paxos.documents.store import DocumentStore
+from paxos.host import InlineWorker
 from paxos.machine.base import StateMachine
 from paxos.machine.executor import Executor
 from paxos.storage.disk import Damage
@@ -18,15 +19,6 @@ from paxos.storage.ledger import Ledger, recover, slots_in
 from paxos.storage.lmdb_backend import STATE_FILE
 from paxos.storage.segments import Kind, Position, Segments
 from paxos.storage.state import BadSnapshot, State
-
-T = TypeVar("T")
-
-
-class Inline:
-    """The worker for a program with no event loop."""
-
-    def run(self, job: Callable[[], T], done: Callable[[T], object], wait_s: float = 0.0) -> None:
-        done(job())
 
 
 class Logged(NamedTuple):
@@ -55,7 +47,7 @@ class FolderSource:
         if identity.type == "witness":
             raise ArchiveError(f"{folder.path} is a witness's, and holds no state; use a replica's")
         self.size_bytes = folder.disk.size(STATE_FILE)
-        self.state = State(folder.backend, Inline())
+        self.state = State(folder.backend, InlineWorker())
         slot = self.state.checkpointed
         self.header = Header(slot, identity.cluster_id, identity.machine, identity.restored_at)
         self._segments = Segments(folder.disk, identity.salt)

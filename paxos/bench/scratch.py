@@ -9,11 +9,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from itertools import pairwise
 from pathlib import Path
 
 from paxos import Client, Unavailable
+from paxos.bench import usage
 from paxos.bench.load import KEYS, VALUE_BYTES, Result, leader_first
 from paxos.launch import Daemon
 
@@ -33,40 +34,39 @@ def scratch_cluster(size: int = 3, options: Sequence[str] = ()) -> Iterator[list
     """Daemons, leader first, each holding its lease."""
     with ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="paxos-bench-")))
-        addresses = dict(zip(string.ascii_lowercase, _free_addresses(size), strict=False))
+        addresses = dict(zip(string.ascii_lowercase, free_addresses(size), strict=False))
         founders = ",".join(f"{name}={at}" for name, at in addresses.items())
         options = ["--cluster", founders, *options]
         daemons = {at: Daemon(name, at, folder, options) for name, at in addresses.items()}
         for daemon in daemons.values():
             cleanup.callback(daemon.kill)
             daemon.start()
-        _wait_until(lambda: all(map(_holds_lease, daemons.values())), "become ready")
+        wait_until(lambda: all(map(_is_up, daemons.values())), "the scratch cluster to be ready")
         with Client(",".join(daemons)) as client:
             order = leader_first(client)
         yield [daemons[address] for address in order]
 
 
-def _free_addresses(count: int) -> list[str]:
+def free_addresses(count: int) -> list[str]:
     with ExitStack() as held:
         servers = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
         return [f"127.0.0.1:{server.getsockname()[1]}" for server in servers]
 
 
-def _holds_lease(daemon: Daemon) -> bool:
+def _is_up(daemon: Daemon) -> bool:
     if not daemon.running:
         raise Unavailable(f"scratch node {daemon.name} did not start: {daemon.log.strip()}")
-    with suppress(Unavailable), Client(daemon.address, timeout=0.3) as client:
-        members = client.status()["members"]
-        return all(member["local_reads"] for member in members)
-    return False
+    return daemon.sees_all_ready()
 
 
-def _wait_until(condition: Callable[[], bool], what: str) -> None:
-    deadline = time.monotonic() + PATIENCE_S
+def wait_until(
+    condition: Callable[[], object], what: str, pause_s: float = 0.02, limit_s: float = PATIENCE_S
+) -> None:
+    deadline = time.monotonic() + limit_s
     while not condition():
         if time.monotonic() > deadline:
-            raise Unavailable(f"the scratch cluster did not {what} in {PATIENCE_S:.0f} s")
-        time.sleep(0.05)
+            raise Unavailable(f"waited {limit_s:.0f} s for {what}")
+        time.sleep(pause_s)
 
 
 def measure_fault(name: str) -> Result:
@@ -105,10 +105,10 @@ def measure_fault(name: str) -> Result:
             pool.submit(probe, answers["write"], lambda: db.save(KEYS[0], value)),
             pool.submit(probe, answers["read"], lambda: db.read(KEYS[0])),
         ]
-        _wait_until(steady, "answer")
+        wait_until(steady, "the scratch cluster to answer", pause_s=0.05)
         marks = {kind: len(times) - 1 for kind, times in answers.items()}
         daemons[victim].send(number)
-        _wait_until(steady, "recover")
+        wait_until(steady, "the scratch cluster to recover", pause_s=0.05)
     gaps_ms = [round(_longest_gap(times) * 1000) for times in since_mark()]
     return dict(zip(("write_gap_ms", "read_gap_ms"), gaps_ms, strict=True))
 
@@ -120,23 +120,13 @@ def _longest_gap(times: list[float]) -> float:
 def measure_idle(seconds: float) -> Result:
     with scratch_cluster() as daemons:
         time.sleep(min(2.0, seconds))
-        before = [_processor_s(daemon) for daemon in daemons]
-        time.sleep(seconds)
-        used = [_processor_s(daemon) - was for daemon, was in zip(daemons, before, strict=True)]
-        return {"cpu_percent": [round(100 * s / seconds, 1) for s in used], **memory(daemons)}
+        used = usage.processor_percent(_pids(daemons), seconds)
+        return {"cpu_percent": [round(percent, 1) for percent in used], **memory(daemons)}
 
 
 def memory(daemons: list[Daemon]) -> Result:
-    pages = [_stat(daemon)[24] for daemon in daemons]
-    return {"rss_mib": [int(count) * os.sysconf("SC_PAGE_SIZE") >> 20 for count in pages]}
+    return {"rss_mib": [int(usage.memory_mib(pid)) for pid in _pids(daemons)]}
 
 
-def _processor_s(daemon: Daemon) -> float:
-    stat = _stat(daemon)
-    return (int(stat[14]) + int(stat[15])) / os.sysconf("SC_CLK_TCK")
-
-
-def _stat(daemon: Daemon) -> dict[int, str]:
-    """The fields after the program's name, numbered as in proc(5)."""
-    line = Path(f"/proc/{daemon.pid}/stat").read_text()
-    return dict(enumerate(line.rpartition(")")[2].split(), 3))
+def _pids(daemons: list[Daemon]) -> list[int]:
+    return [daemon.pid for daemon in daemons if daemon.pid]

@@ -30,7 +30,7 @@ from paxos.cli.output import print_json, print_line
     "--scratch",
     "own_cluster",
     is_flag=True,
-    help="Start a throwaway cluster in place of --nodes, and report its memory too (Linux).",
+    help="Start a throwaway cluster in place of --nodes, and report its memory too.",
 )
 @nodes_option
 @tls_option
@@ -70,7 +70,7 @@ def bench(
       failover-kill       longest gap in answers at a follower, after SIGKILL of the leader
       failover-freeze     the same after SIGSTOP of the leader
       follower-kill       the same after SIGKILL of the other follower
-      idle                memory and processor use of an empty cluster (Linux)
+      idle                memory and processor use of an empty cluster
     """
     options = {"timeout": timeout, "tls_dir": None if own_cluster else tls_dir}
     for name, result in _run(workloads or [*load.LOADS], own_cluster, nodes, options, seconds):

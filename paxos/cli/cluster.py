@@ -10,17 +10,9 @@ from paxos import Client, Unavailable
 from paxos.cli.main import failure
 from paxos.cli.options import json_option, with_client
 from paxos.cli.output import print_json, print_table
+from paxos.launch import is_ready
 
 POLL_S = 0.05
-
-
-def is_ready(member: dict[str, Any]) -> bool:
-    """Whether a row of the status answers, votes and holds a lease, as far as its type does."""
-    return bool(
-        member["reachable"]
-        and (member["voting"] or member["type"] == "read-only")
-        and (member["local_reads"] or member["type"] != "full")
-    )
 
 
 def _poll_until_ready(db: Client, wait_s: float) -> dict[str, Any]:

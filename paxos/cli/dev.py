@@ -13,8 +13,7 @@ from pathlib import Path
 
 import click
 
-from paxos import Client, Unavailable
-from paxos.cli.cluster import POLL_S, is_ready
+from paxos.cli.cluster import POLL_S
 from paxos.cli.options import DEV_NODES, DEV_PORT
 from paxos.launch import Daemon
 
@@ -101,21 +100,12 @@ def _wait_until_ready(daemons: list[Daemon], stopping: threading.Event) -> bool:
                 raise click.ClickException(
                     f"node {daemon.name} did not start: {_last_words(daemon)}"
                 )
-        if all(map(_is_ready, daemons)):
+        if all(daemon.sees_all_ready() for daemon in daemons):
             return True
         if time.monotonic() > deadline:
             folder = daemons[0].log_path.parent
             raise click.ClickException(f"the cluster did not form; see the logs in {folder}")
     return False
-
-
-def _is_ready(daemon: Daemon) -> bool:
-    try:
-        with Client(daemon.address, timeout=0.3) as client:
-            members = client.status()["members"]
-    except Unavailable:
-        return False
-    return all(map(is_ready, members))
 
 
 def _welcome(daemons: list[Daemon], pages: list[str], data_dir: Path) -> None:

@@ -12,12 +12,12 @@ Each `yield` gives back the call's result or raises its error. One operation use
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator
 from functools import wraps
 from random import Random
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
+from paxos.clock import steady_now
 from paxos.errors import InvalidRequest, PaxosError
 from paxos.wire.client import READ_MODES
 
@@ -131,7 +131,7 @@ class Front:
 
     def _now(self) -> float:
         """Seconds on a clock that never steps, and counts a suspension where it can."""
-        return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
+        return steady_now()
 
     def _spawn(self, steps: Steps[None]) -> Callable[[], object]:
         """Run `steps` in the background. Returns a way to interrupt them."""

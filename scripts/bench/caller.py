@@ -18,7 +18,7 @@ from rig import key, run_python
 from twisted.internet import defer, task
 
 from paxos import AsyncClient, Client, NodeService, TwistedClient
-from paxos.cli.cluster import is_ready
+from paxos.launch import is_ready
 from paxos.tls import Credentials
 
 PLANNED_KEYS = 1 << 17

@@ -24,11 +24,10 @@ from typing import NamedTuple
 import peer_workloads
 import peers
 import report
-import usage
 from install_peers import install
 from rig import Rig
 
-from paxos.bench import load, scratch
+from paxos.bench import load, scratch, usage
 from paxos.bench.load import LOADS, Load, Result
 
 OURS = "paxos"

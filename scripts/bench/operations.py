@@ -26,11 +26,11 @@ from contextlib import contextmanager, suppress
 from time import perf_counter
 
 import report
-import usage
-from rig import Rig, cluster, free_addresses, key, run_python, wait_until
+from rig import PATIENCE_S, Rig, cluster, key, run_python
 
 from paxos import AsyncClient, Client
-from paxos.bench import load
+from paxos.bench import load, usage
+from paxos.bench.scratch import free_addresses, wait_until
 from paxos.launch import Daemon
 from paxos.wire.address import parse_address
 
@@ -81,7 +81,7 @@ def await_port(daemon: Daemon) -> None:
             return True
         return False
 
-    wait_until(listening, f"node {daemon.name} to listen", pause_s=0.005)
+    wait_until(listening, f"node {daemon.name} to listen", pause_s=0.005, limit_s=PATIENCE_S)
 
 
 def quiet(rig: Rig) -> float:

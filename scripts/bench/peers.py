@@ -26,9 +26,9 @@ from typing import ClassVar
 
 from install_peers import CACHE, CLASSPATH, DEBIAN, DRIVERS, PYTHON
 from report import BenchError
-from rig import free_addresses
 
 from paxos.bench.load import Result
+from paxos.bench.scratch import free_addresses
 from paxos.launch import spawn
 from paxos.wire.address import parse_address
 

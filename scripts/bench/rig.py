@@ -3,12 +3,10 @@
 import asyncio
 import random
 import re
-import socket
 import string
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -18,8 +16,8 @@ from report import BenchError
 
 from paxos import AsyncClient, Client, Unavailable
 from paxos.bench.load import Options
-from paxos.cli.cluster import is_ready
-from paxos.launch import TWISTD, Daemon, spawn
+from paxos.bench.scratch import free_addresses, wait_until
+from paxos.launch import TWISTD, Daemon, is_ready, spawn
 
 HERE = Path(__file__).resolve().parent
 PATIENCE_S = 120.0
@@ -29,20 +27,6 @@ FILL_BATCH_BYTES = 1 << 20
 
 def key(number: int) -> str:
     return f"bench/{number:010d}"  # 16 bytes
-
-
-def free_addresses(count: int) -> list[str]:
-    with ExitStack() as held:
-        servers = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [f"127.0.0.1:{server.getsockname()[1]}" for server in servers]
-
-
-def wait_until(condition: Callable[[], object], what: str, pause_s: float = 0.02) -> None:
-    deadline = time.monotonic() + PATIENCE_S
-    while not condition():
-        if time.monotonic() > deadline:
-            raise BenchError(f"waited {PATIENCE_S:.0f} s for {what}")
-        time.sleep(pause_s)
 
 
 def run_python(*arguments: object, given: bytes = b"") -> bytes:
@@ -134,7 +118,7 @@ class Rig:
                 return bool(status["leader"]) and count == len(self.daemons)
             return False
 
-        wait_until(ready, "the cluster to be ready")
+        wait_until(ready, "the cluster to be ready", limit_s=PATIENCE_S)
         return status
 
     def _require_running(self) -> None:

@@ -8,10 +8,11 @@ from paxos import Conflict, InvalidRequest, NotFound, Replay
 from paxos.archive.file import ArchiveError
 from paxos.archive.restore import restore
 from paxos.consensus.ballot import Ballot
+from paxos.host import InlineWorker
 from paxos.storage.folder import Folder
 from paxos.storage.log import AcceptorLog
 from support.cluster import Cluster, run_cli
-from support.storage import InlineWorker, ManualClock
+from support.storage import ManualClock
 
 
 def contents(folder):

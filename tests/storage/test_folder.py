@@ -6,12 +6,13 @@ from random import Random
 import attrs
 import pytest
 
+from paxos.host import InlineWorker
 from paxos.storage import folder as folder_module
 from paxos.storage.disk import Damage, RealDisk
 from paxos.storage.folder import Folder, FolderError, Identity, load_identity, save_identity
 from paxos.storage.log import AcceptorLog
 from paxos.storage.state import State
-from support.storage import InlineWorker, ManualClock, MemoryDisk
+from support.storage import ManualClock, MemoryDisk
 
 ME = Identity("1f", "a", "full", "documents", founders=b"\xff")
 

@@ -5,10 +5,11 @@ from random import Random
 import pytest
 
 from paxos.consensus.ballot import NO_BALLOT, Ballot
+from paxos.host import InlineWorker
 from paxos.storage import segments
 from paxos.storage.disk import Damage, RealDisk
 from paxos.storage.log import AcceptorLog
-from support.storage import InlineWorker, ManualClock, ManualWorker, MemoryDisk
+from support.storage import ManualClock, ManualWorker, MemoryDisk
 
 LOW, HIGH = Ballot(1, "a"), Ballot(2, "b")
 FIRST = "log-0000000001"

@@ -7,12 +7,13 @@ from random import Random
 
 import pytest
 
+from paxos.host import InlineWorker
 from paxos.storage import snapshot as snapshot_module
 from paxos.storage import state as state_module
 from paxos.storage.disk import Damage
 from paxos.storage.folder import Folder
 from paxos.storage.state import BadSnapshot, State
-from support.storage import InlineWorker, ManualWorker
+from support.storage import ManualWorker
 
 
 def nothing():

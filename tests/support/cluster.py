@@ -17,8 +17,7 @@ import subprocess
 import sys
 
 from paxos import Client
-from paxos.cli.cluster import is_ready
-from paxos.launch import TWISTD, Daemon
+from paxos.launch import TWISTD, Daemon, is_ready
 from support.links import Links
 from support.ports import free_address
 from support.waiting import wait_until

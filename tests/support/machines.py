@@ -8,11 +8,11 @@ import msgpack
 from paxos.client.documents import Documents
 from paxos.client.operation import Sleep, until_emit
 from paxos.errors import PaxosError, from_wire
+from paxos.host import InlineWorker
 from paxos.machine.base import NotYet
 from paxos.machine.executor import Executor
 from paxos.storage.lmdb_backend import LmdbBackend
 from paxos.storage.state import State
-from support.storage import InlineWorker
 
 
 def wire(message):

@@ -11,11 +11,6 @@ class ManualClock:
         return self.time
 
 
-class InlineWorker:
-    def run(self, job, done, wait_s=0.0):
-        done(job())
-
-
 class ManualWorker:
     def __init__(self):
         self.jobs = deque()

@@ -1,4 +1,4 @@
-"""What a process and its folder use, on Linux."""
+"""What a process and its folder use."""
 
 import os
 import time
