@@ -1,36 +1,22 @@
 """`paxos backup`, `restore` and `verify`."""
 
 import contextlib
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 import click
-from rich.console import Console
-from rich.progress import BarColumn, DownloadColumn, Progress, TimeElapsedColumn
+from rich.progress import DownloadColumn
 
 from paxos import Client, Unavailable
 from paxos.archive import online
 from paxos.archive.file import write_backup
 from paxos.archive.restore import restore as restore_folder
-from paxos.cli.exchange import whole_file
 from paxos.cli.main import failure
 from paxos.cli.options import json_option, with_client
 from paxos.cli.output import print_json, printable
 from paxos.cli.replay import machine_option, source_argument
+from paxos.cli.transfer import progress_bar, whole_file
 from paxos.machine.base import StateMachine
-
-
-def _progress(in_bytes: bool = True) -> Progress:
-    return Progress(
-        BarColumn(),
-        *([DownloadColumn()] if in_bytes else []),
-        TimeElapsedColumn(),
-        console=Console(stderr=True),
-        transient=True,
-        redirect_stdout=False,
-        disable=not sys.stderr.isatty(),
-    )
 
 
 @click.command()
@@ -46,7 +32,11 @@ def backup(db: Client, file: Path, stale: bool) -> None:
     Example:
       paxos backup monday.backup
     """
-    with whole_file(file) as output, online.hold(db, stale) as held, _progress() as progress:
+    with (
+        whole_file(file) as output,
+        online.hold(db, stale) as held,
+        progress_bar(DownloadColumn()) as progress,
+    ):
         task = progress.add_task("", total=None)
 
         def chunks() -> Iterator[bytes]:
@@ -82,7 +72,7 @@ def restore(source: Path, data_dir: Path, without_log: bool, machine: StateMachi
     Example:
       paxos restore monday.backup --data-dir /var/lib/paxos
     """
-    with _progress() as progress:
+    with progress_bar(DownloadColumn()) as progress:
         task = progress.add_task("", total=None)
         restored = restore_folder(
             source,
@@ -119,7 +109,7 @@ def verify(db: Client, as_json: bool) -> None:
             for member in db.status()["members"]
             if member["type"] != "witness"
         }
-        progress = stack.enter_context(_progress(in_bytes=False))
+        progress = stack.enter_context(progress_bar())
         task = progress.add_task("", total=None)
         found = online.compare(clients, lambda: progress.advance(task))
     if as_json:

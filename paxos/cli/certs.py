@@ -1,25 +1,18 @@
 """`paxos certs`: an authority, and a folder of certificates for each node and client."""
 
 import ipaddress
-import os
 import re
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any
 
 import click
 from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from paxos.authority import AUTHORITY_DAYS, Authority
 from paxos.limits import MAX_KEY_BYTES, MAX_NAME_CHARS
-from paxos.tls import AUTHORITY, CERTIFICATE, KEY, Permit, TLSError
+from paxos.tls import Permit, TLSError
 
 AUTHORITY_FOLDER = "authority"
-AUTHORITY_DAYS = 3650
 LOOPBACK = "localhost,127.0.0.1,::1"
-PEM = serialization.Encoding.PEM
 
 # Who a certificate is for: its folder's name, its role, and a node's hosts.
 Holder = tuple[str, Permit, list[x509.GeneralName]]
@@ -73,100 +66,6 @@ def certs(folder: Path, nodes: tuple[str, ...], clients: tuple[str, ...], days: 
             click.echo(f"{folder / name}: {permit.uri}, until {expiry:%Y-%m-%d}")
     except (ValueError, TypeError) as error:
         raise click.ClickException(f"a key or certificate in {folder} is unfit: {error}") from None
-
-
-class Authority:
-    def __init__(self, folder: Path) -> None:
-        path = folder / AUTHORITY
-        if path.exists():
-            self.key = _load_key(folder)
-            self.certificate = x509.load_pem_x509_certificate(path.read_bytes())
-            if self.certificate.public_key() != self.key.public_key():
-                raise ValueError(f"{folder / KEY} is not the authority's key")
-            return
-        self.key = _key(folder)
-        # Named after its key, so that no two authorities are mistaken for each other.
-        digest = x509.SubjectKeyIdentifier.from_public_key(self.key.public_key()).digest
-        name = f"paxos authority {digest[:4].hex()}"
-        self.certificate = (
-            _begin(name, self.key, AUTHORITY_DAYS, authority=True)
-            .issuer_name(_subject(name))
-            .sign(self.key, hashes.SHA256())
-        )
-        _write(path, self.certificate.public_bytes(PEM))
-
-    def issue(
-        self, folder: Path, permit: Permit, hosts: list[x509.GeneralName], days: int
-    ) -> x509.Certificate:
-        """A renewal keeps the key, so that it changes one file and is never seen half done."""
-        uses = [ExtendedKeyUsageOID.CLIENT_AUTH]
-        if permit.role == "node":  # and so no client can pose as a node to another client
-            uses.append(ExtendedKeyUsageOID.SERVER_AUTH)
-        names = x509.SubjectAlternativeName([x509.UniformResourceIdentifier(permit.uri), *hosts])
-        issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self.key.public_key())
-        certificate = (
-            _begin(folder.name, _key(folder), days, authority=False)
-            .issuer_name(self.certificate.subject)
-            .add_extension(names, critical=False)
-            .add_extension(x509.ExtendedKeyUsage(uses), critical=False)
-            .add_extension(issuer, critical=False)
-            .sign(self.key, hashes.SHA256())
-        )
-        _write(folder / AUTHORITY, self.certificate.public_bytes(PEM))
-        _write(folder / CERTIFICATE, certificate.public_bytes(PEM))
-        return certificate
-
-
-def _begin(name: str, key: Any, days: int, authority: bool) -> x509.CertificateBuilder:
-    now = datetime.now(UTC)
-    usage = x509.KeyUsage(
-        digital_signature=not authority,
-        key_cert_sign=authority,
-        crl_sign=authority,
-        content_commitment=False,
-        key_encipherment=False,
-        data_encipherment=False,
-        key_agreement=False,
-        encipher_only=False,
-        decipher_only=False,
-    )
-    return (
-        x509.CertificateBuilder()
-        .subject_name(_subject(name))
-        .public_key(key.public_key())
-        .serial_number(x509.random_serial_number())
-        .not_valid_before(now - timedelta(days=1))  # other machines' dates may lag
-        .not_valid_after(now + timedelta(days=days))
-        .add_extension(x509.BasicConstraints(ca=authority, path_length=None), critical=True)
-        .add_extension(usage, critical=True)
-        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
-    )
-
-
-def _subject(name: str) -> x509.Name:
-    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)])
-
-
-def _key(folder: Path) -> Any:
-    if not (folder / KEY).exists():
-        folder.mkdir(0o700, exist_ok=True)
-        key = ec.generate_private_key(ec.SECP256R1())
-        form = serialization.PrivateFormat.PKCS8
-        _write(folder / KEY, key.private_bytes(PEM, form, serialization.NoEncryption()))
-    return _load_key(folder)
-
-
-def _load_key(folder: Path) -> Any:
-    return serialization.load_pem_private_key((folder / KEY).read_bytes(), password=None)
-
-
-def _write(path: Path, data: bytes) -> None:
-    new = path.with_suffix(".new")
-    with open(new, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-    new.replace(path)
 
 
 def _split(text: str, option: str, shape: str) -> tuple[str, str]:

@@ -1,4 +1,4 @@
-"""`paxos watch`, `history` and `edit`: a document over time."""
+"""`paxos watch`, `history`, `retention` and `edit`: a document over time."""
 
 import json
 import os
@@ -10,17 +10,19 @@ from typing import Any
 import click
 
 from paxos import Client, InvalidRequest, NotFound, PaxosError
-from paxos.cli.documents import (
-    REVISION,
+from paxos.cli.main import failure
+from paxos.cli.options import REVISION, json_option, read_input, selector_option, with_client
+from paxos.cli.output import (
     describe,
     print_documents,
-    read_input,
-    selector_option,
+    print_json,
+    print_line,
+    print_table,
+    printable,
 )
-from paxos.cli.main import failure
-from paxos.cli.options import json_option, with_client
-from paxos.cli.output import print_json, print_line, printable
 from paxos.client import values
+
+BOUND = click.IntRange(0, 2**53 - 1)
 
 
 @click.command()
@@ -59,6 +61,31 @@ def history(db: Client, key: str, as_json: bool) -> None:
       paxos read notes/todo --at 7
     """
     print_documents(db.history(key), as_json)
+
+
+@click.command()
+@click.option("--versions", metavar="N", type=BOUND, help="Keep at most this many.")
+@click.option("--bytes", "size_bytes", metavar="N", type=BOUND, help="Keep at most this much.")
+@json_option
+@with_client
+def retention(db: Client, versions: int | None, size_bytes: int | None, as_json: bool) -> None:
+    """Show or set the bounds on the replaced versions that are kept.
+
+    The bounds are for the whole cluster. Lowering one drops the oldest versions for good.
+
+    \b
+    Example:
+      paxos retention --versions 500000
+    """
+    if versions is not None or size_bytes is not None:
+        db.set_retention(versions=versions, size_bytes=size_bytes)
+    facts = db.retention()
+    if as_json:
+        print_json(facts)
+        return
+    rows = [(unit, facts[f"kept_{unit}"], facts[unit]) for unit in ("versions", "bytes")]
+    print_table(("HISTORY", "KEPT", "BOUND"), rows)
+    print_line(f"Revisions {facts['compacted']} to {facts['revision']} can be read.")
 
 
 @click.command()

@@ -2,67 +2,23 @@
 
 import os
 import sys
-from collections.abc import Iterable
-from itertools import islice
 from typing import Any, BinaryIO
 
 import click
 
-from paxos import Client, Document, InvalidRequest
-from paxos.cli.options import consistency_option, json_option, with_client
-from paxos.cli.output import print_bytes, print_json, print_table, printable
-from paxos.client import values
-from paxos.limits import MAX_INPUT_BYTES
-
-PREVIEW_CHARACTERS = 60
-TABLE_ROWS = 10_000  # a table is laid out in memory, so a long listing is several tables
-
-REVISION = click.IntRange(0, 2**63 - 1)
-if_revision_option = click.option(
-    "--if-revision",
-    metavar="N",
-    type=REVISION,
-    help="Only if the document is at this revision; 0 means absent.",
+from paxos import Client
+from paxos.cli.options import (
+    REVISION,
+    at_option,
+    consistency_option,
+    if_revision_option,
+    json_option,
+    read_input,
+    selector_option,
+    with_client,
 )
-at_option = click.option("--at", metavar="N", type=REVISION, help="As it was at this revision.")
-selector_option = click.option("--selector", help="By label: 'env=prod,tier in (web,db)'.")
-
-
-def read_input(source: BinaryIO) -> bytes:
-    data = source.read(MAX_INPUT_BYTES + 1)
-    if len(data) > MAX_INPUT_BYTES:
-        raise InvalidRequest(f"the input is over {MAX_INPUT_BYTES >> 20} MiB; split it up")
-    return data
-
-
-def preview(value: Any) -> str:
-    if isinstance(value, bytes):
-        return f"<{len(value)} bytes>"
-    text = value if isinstance(value, str) else values.to_bytes(value).decode().rstrip()
-    return printable(text[:PREVIEW_CHARACTERS]) + "…" * (len(text) > PREVIEW_CHARACTERS)
-
-
-def describe(document: Document) -> str:
-    return "<deleted>" if document.deleted else preview(document.value)
-
-
-def print_documents(documents: Iterable[Document], as_json: bool) -> None:
-    if as_json:
-        for document in documents:
-            print_json(values.as_record(document), flush=False)
-        print_bytes(b"")
-        return
-    rows = (
-        (
-            document.key,
-            document.revision,
-            ",".join(f"{name}={value}" for name, value in document.labels.items()),
-            describe(document),
-        )
-        for document in documents
-    )
-    while page := list(islice(rows, TABLE_ROWS)):
-        print_table(("KEY", "REVISION", "LABELS", "VALUE"), page)
+from paxos.cli.output import print_bytes, print_documents, print_json
+from paxos.client import values
 
 
 def _parse_labels(pairs: tuple[str, ...]) -> dict[str, str] | None:

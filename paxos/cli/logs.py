@@ -6,8 +6,7 @@ import sys
 import click
 
 from paxos import Client
-from paxos.cli.documents import REVISION, read_input
-from paxos.cli.options import json_option, with_client
+from paxos.cli.options import REVISION, json_option, read_input, with_client
 from paxos.cli.output import print_bytes, print_json
 from paxos.client import values
 

@@ -1,13 +1,14 @@
-"""Options that several verbs share."""
+"""Options and input that several verbs share."""
 
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import click
 
 from paxos import Client, InvalidRequest
+from paxos.limits import MAX_INPUT_BYTES
 
 DEV_PORT = 7401
 DEV_NODES = ",".join(f"127.0.0.1:{DEV_PORT + offset}" for offset in range(3))
@@ -43,6 +44,22 @@ consistency_option = click.option(
     show_default=True,
     help="quorum assumes nothing of clocks; stale needs no majority, but may be old.",
 )
+REVISION = click.IntRange(0, 2**63 - 1)
+if_revision_option = click.option(
+    "--if-revision",
+    metavar="N",
+    type=REVISION,
+    help="Only if the document is at this revision; 0 means absent.",
+)
+at_option = click.option("--at", metavar="N", type=REVISION, help="As it was at this revision.")
+selector_option = click.option("--selector", help="By label: 'env=prod,tier in (web,db)'.")
+
+
+def read_input(source: BinaryIO) -> bytes:
+    data = source.read(MAX_INPUT_BYTES + 1)
+    if len(data) > MAX_INPUT_BYTES:
+        raise InvalidRequest(f"the input is over {MAX_INPUT_BYTES >> 20} MiB; split it up")
+    return data
 
 
 def with_client(verb: Callable[..., None]) -> Callable[..., None]:

@@ -3,7 +3,14 @@
 import json
 import sys
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import Any
+
+from paxos.client import values
+from paxos.client.documents import Document
+
+PREVIEW_CHARACTERS = 60
+TABLE_ROWS = 10_000  # a table is laid out in memory, so a long listing is several tables
 
 
 def printable(text: str) -> str:
@@ -34,3 +41,33 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     table = [[printable(str(cell)) for cell in row] for row in (headings, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
     print_line("\n".join("  ".join(map(set_cell_size, row, widths)).rstrip() for row in table))
+
+
+def preview(value: Any) -> str:
+    if isinstance(value, bytes):
+        return f"<{len(value)} bytes>"
+    text = value if isinstance(value, str) else values.to_bytes(value).decode().rstrip()
+    return printable(text[:PREVIEW_CHARACTERS]) + "…" * (len(text) > PREVIEW_CHARACTERS)
+
+
+def describe(document: Document) -> str:
+    return "<deleted>" if document.deleted else preview(document.value)
+
+
+def print_documents(documents: Iterable[Document], as_json: bool) -> None:
+    if as_json:
+        for document in documents:
+            print_json(values.as_record(document), flush=False)
+        print_bytes(b"")
+        return
+    rows = (
+        (
+            document.key,
+            document.revision,
+            ",".join(f"{name}={value}" for name, value in document.labels.items()),
+            describe(document),
+        )
+        for document in documents
+    )
+    while page := list(islice(rows, TABLE_ROWS)):
+        print_table(("KEY", "REVISION", "LABELS", "VALUE"), page)

@@ -8,9 +8,8 @@ from typing import Any
 import click
 
 from paxos.archive.replay import Command, Replay, Step
-from paxos.cli.documents import print_documents
 from paxos.cli.options import json_option
-from paxos.cli.output import print_bytes, print_json, print_line, printable
+from paxos.cli.output import print_bytes, print_documents, print_json, print_line, printable
 from paxos.client import values
 from paxos.machine.base import StateMachine
 from paxos.machine.loading import load_machine

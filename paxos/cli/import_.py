@@ -1,0 +1,103 @@
+"""`paxos import`: saves items in transactions, and says how far it came."""
+
+import os
+from typing import BinaryIO
+
+import click
+
+from paxos import Client, Forbidden, InvalidRequest, OutcomeUnknown, PaxosError
+from paxos.cli.items import BadInput, Item, read_items
+from paxos.cli.main import failure
+from paxos.cli.options import with_client
+from paxos.cli.transfer import DOCUMENTS_COLUMN, counted, progress_bar
+from paxos.limits import MAX_BULK_ITEMS, MIB
+
+BATCH_BYTES = 1 * MIB
+
+
+class Importer:
+    """Saves items in order, a transaction at a time, and knows how far it has come."""
+
+    def __init__(self, db: Client) -> None:
+        self.db = db
+        self.written = 0
+        self.place = "line 1"  # of the first item not known to be written
+        self._batch: dict[str, Item] = {}
+        self._batch_bytes = 0
+
+    def add(self, item: Item) -> None:
+        if (
+            item.key in self._batch
+            or len(self._batch) == MAX_BULK_ITEMS
+            or self._batch_bytes + item.size_bytes > BATCH_BYTES
+        ):
+            self.flush()
+        self._batch[item.key] = item
+        self._batch_bytes += item.size_bytes
+
+    def flush(self) -> None:
+        items = list(self._batch.values())
+        self._batch, self._batch_bytes = {}, 0
+        if items:
+            self._save(items)
+
+    def _save(self, items: list[Item]) -> None:
+        self.place = items[0].place
+        try:
+            self.db.transact(
+                save={item.key: item.value for item in items},
+                labels={item.key: item.labels for item in items},
+            )
+            self.written += len(items)
+        except OutcomeUnknown as error:
+            doubt = f"{self.place} to {items[-1].place} may have been written, and nothing after"
+            raise failure(error, f"{counted(self.written)} written; {doubt}") from error
+        except (InvalidRequest, Forbidden):
+            if len(items) == 1:
+                raise
+            # Nothing was changed. Halving finds the item at fault, and saves those before it.
+            self._save(items[: len(items) // 2])
+            self._save(items[len(items) // 2 :])
+
+
+def _size_bytes(file: BinaryIO) -> int | None:
+    if not file.seekable():
+        return None
+    start, end = file.tell(), file.seek(0, os.SEEK_END)
+    file.seek(start)
+    return end
+
+
+@click.command("import")
+@click.argument("file", default="-", type=click.File("rb"))
+@with_client
+def import_(db: Client, file: BinaryIO) -> None:
+    """Save the documents of an export, or etcd's keys.
+
+    Documents with the same keys are replaced. At a bad line it stops, with everything before that
+    line written. With no FILE, it reads standard input.
+
+    \b
+    Example:
+      paxos import notes.jsonl
+      etcdctl get --prefix "" -w json | paxos import
+    """
+    importer, total = Importer(db), _size_bytes(file)
+    try:
+        with progress_bar(DOCUMENTS_COLUMN) as progress:
+            task = progress.add_task("", total=total, documents=0)
+            try:
+                for count, item in enumerate(read_items(file)):
+                    importer.add(item)
+                    if count % 64 == 0:
+                        done = file.tell() if total else 0
+                        progress.update(task, completed=done, documents=importer.written)
+            except BadInput:
+                importer.flush()
+                raise
+            importer.flush()
+    except (BadInput, PaxosError) as error:
+        place = error.place if isinstance(error, BadInput) else importer.place
+        note = f"{counted(importer.written)} written before it, and nothing from there on"
+        raise failure(error, note, place) from error
+    click.echo(f"Imported {counted(importer.written)}.", err=True)
