@@ -1,6 +1,7 @@
 import contextlib
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -12,6 +13,8 @@ import pytest
 from paxos import Client
 from paxos.launch import spawn
 from support.cluster import PAXOS, run_cli
+from support.pages import blocks, run_shell
+from support.scripts import ROOT
 from support.waiting import wait_until
 
 
@@ -40,8 +43,8 @@ def read_until(process, words):
 
 
 @contextlib.contextmanager
-def dev(folder, port):
-    command = [*PAXOS, "dev", "--data-dir", str(folder), "--port", str(port)]
+def dev(folder, port, program=PAXOS):
+    command = [*program, "dev", "--data-dir", str(folder), "--port", str(port)]
     with spawn(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             yield process, read_until(process, "Ctrl-C")
@@ -72,7 +75,6 @@ def test_dev_outlives_a_daemon_keeps_its_data_and_leaves_none_behind(tmp_path, p
         assert db.read("greeting").value == "hello"
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's parent-death signal")
 def test_daemons_die_with_a_killed_dev(tmp_path, port):
     with dev(tmp_path, port) as (process, _):
         assert not is_free(port)
@@ -87,3 +89,23 @@ def test_a_port_in_use_is_named(tmp_path, port):
     assert "node b" in error
     assert str(port + 1) in error
     assert is_free(port)
+
+
+@pytest.mark.timeout(300)
+def test_the_readmes_quick_start_in_a_fresh_checkout(tmp_path, port, monkeypatch):
+    for name in ("paxos", "twisted", "scripts"):
+        shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("*cache*"))
+    for name in ("setup.cfg", "pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, tmp_path)
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    monkeypatch.setenv("PYTHON", sys.executable)
+    start, use = blocks("README.md", "sh")
+    with dev(tmp_path / "data", port, [tmp_path / start.split()[0]]) as (process, welcome):
+        assert "The cluster is ready" in welcome and (tmp_path / ".venv/bin/paxos").exists()
+        use = use.replace("7403", str(port + 2))
+        output = run_shell(use, tmp_path, PAXOS_NODES=f"127.0.0.1:{port}")
+        assert "\nhello" in output and f"127.0.0.1:{port + 1}" in output
+        process.send_signal(signal.SIGINT)
+        assert process.wait(30) == 0
+    pids = re.findall(r"pid (\d+)", welcome)
+    assert len(pids) == 3 and not any(os.path.exists(f"/proc/{pid}") for pid in pids)

@@ -26,6 +26,22 @@ async def story(db, at, start, gather, cancelled):
         changes = db.watch(f"{at}/", after=revision)
         assert [(await anext(changes)).value for _ in range(5)] == [1, 2, 3, 4, 5]
 
+        page, log = f"{at}/page", f"{at}/log"
+        base = await db.transact(
+            expect={page: 0}, save={page: {"a": 0}}, delete=[f"{at}/n"], labels={page: {"on": "y"}}
+        )
+        with pytest.raises(Conflict):
+            await db.transact(expect={page: 0}, delete=[page])
+        await gather([start(db.save(page, {"a": 0, field: 1}, base=base)) for field in "bc"])
+        merged = {"a": 0, "b": 1, "c": 1}
+        assert [doc.value for doc in await db.list(f"{at}/", selector="on=y")] == [merged]
+        assert [doc.version async for doc in db.history(page)] == [3, 2, 1]
+        position = await db.append(log, "one", "two")
+        assert await db.records(log) == [(position, "one"), (position + 1, "two")]
+        following = start(anext(db.records(log, start=position + 2, follow=True)))
+        await db.append(log, "three")
+        assert (await following).value == "three"
+
         name = f"{at}/lock"
         async with db.elect(name, "first", ttl=30) as first:
             with pytest.raises(Conflict):
