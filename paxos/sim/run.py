@@ -11,6 +11,7 @@ from paxos.errors import OutcomeUnknown
 from paxos.sim.cluster import ROOMY, TINY, Cluster
 from paxos.sim.faults import Faults
 from paxos.sim.host import Host
+from paxos.sim.judge import DRAFT
 from paxos.sim.scheduler import Violation
 from paxos.sim.workload import Workload
 

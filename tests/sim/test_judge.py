@@ -83,13 +83,11 @@ def test_a_read_of_the_past_that_gives_the_present(cluster):
     old, new, *_ = calls(cluster, "read")
     with cluster:
         cluster.finish(cluster.client().read("k", at=old.result[1]))
-    judge(cluster)
     calls(cluster, "read")[-1].result = new.result
     objects(cluster, "never current")
 
 
 def test_a_save_that_drops_another_editors_field(cluster):
-    with cluster:
+    with pytest.raises(Violation, match="lost an edit"), cluster:
         for draft in ({"one": 1}, {"two": 2}):
             cluster.finish(cluster.client().save(DRAFT, draft))
-    objects(cluster, "lost an edit")
