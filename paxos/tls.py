@@ -98,7 +98,8 @@ class Credentials:
         from twisted.internet.ssl import CertificateOptions
 
         def load() -> Any:
-            options = CertificateOptions(**self._load_options())
+            # curl and browsers offer protocols, and Twisted fails the handshake if none is listed.
+            options = CertificateOptions(**self._load_options(), acceptableProtocols=[b"http/1.1"])
             options.getContext()
             return options
 
