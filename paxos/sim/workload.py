@@ -129,7 +129,7 @@ class Workload:
         random = client.random
         key = random.choice(self._keys)
         if versions := (yield from until_emit(Documents.history.steps(client, key))):
-            at = random.choice(versions).revision
+            at = random.choice(list(versions)).revision
             yield Read(("list", WATCHED, {"selector": random.choice(SELECTORS), "at": at}))
             yield from Documents.read.steps(client, random.choice(self._keys), at=at)
 

@@ -56,7 +56,7 @@ def test_the_backup_page(make_cluster, tmp_path, monkeypatch, capsys):
     shutil.rmtree(tmp_path / "data")
     cluster["a"].stop()
     cluster["a"].data_dir.rename(tmp_path / "survivor")
-    assert "Restored slot" in run_shell(restore_survivor, tmp_path)
+    slot = re.search(r"Restored slot (\d+)", run_shell(restore_survivor, tmp_path))[1]
 
     (counter,) = (b for b in blocks("docs/embedding.md", "python") if b.startswith("# counter.py"))
     (tmp_path / "counter.py").write_text(counter)
@@ -64,7 +64,7 @@ def test_the_backup_page(make_cluster, tmp_path, monkeypatch, capsys):
     counting = make_cluster(1, options=["--machine", "counter:Counter"])
     counting.client().execute(37)
     counting.cli("backup", tmp_path / "counter.backup")
-    output = run_shell(replay, tmp_path)
+    output = run_shell(replay.replace("1200", slot), tmp_path)
     assert "Milk" in output and "notes/new" in output and output.split()[-1] == "42"
 
     monkeypatch.chdir(tmp_path)

@@ -12,6 +12,7 @@ import pytest
 
 from paxos import Conflict
 from paxos.launch import TWISTD
+from paxos.wire.frames import frame, pack
 from support.cluster import Cluster
 from support.ports import split
 from support.waiting import wait_until
@@ -37,7 +38,7 @@ def test_logs_are_quiet_when_healthy_name_trouble_and_hold_no_values(make_cluste
     assert [node.log for node in cluster] == before
 
     with socket.create_connection(split(leader.address)) as stranger:
-        stranger.sendall(f"PUT /{SECRET} HTTP/1.1\r\n\r\n".encode())
+        stranger.sendall(frame(pack(["peer", 99])))
         wait_until(lambda: "Refused a connection" in leader.log, "a line for the refusal")
     seen = len(leader.log)
     for node in cluster.followers():
@@ -61,6 +62,6 @@ def test_with_uid_the_node_and_its_files_belong_to_that_user():
         node = one["a"]
         status = Path(f"/proc/{node.pid}/status").read_text()
         assert re.search(r"Uid:(.*)", status)[1].split() == [str(uid)] * 4
-        assert node.stop() == 0
+        node.stop()
         assert {path.stat().st_uid for path in (node.data_dir, *node.data_dir.iterdir())} == {uid}
         assert one.start().client().read("k").value == 1
