@@ -35,6 +35,7 @@ class CatchUp:
         self._patience_factor = 1
         self._failed_at: dict[str, float] = {}
         self._transfer: _Transfer | None = None
+        self._fetched = 0  # since it was last level with the others
         self._known_released = 0  # by some peer, as of the last tick
 
     def stop(self) -> None:
@@ -53,6 +54,9 @@ class CatchUp:
         self._known_released = max([grant.released for grant in grants], default=0)
         if missed or self._pulling():
             self.fetch()
+        elif self._fetched and not self._source:
+            log.info("Caught up: fetched {count} slots from the others", count=self._fetched)
+            self._fetched = 0
 
     def _source_failed(self) -> bool:
         replica = self._replica
@@ -124,7 +128,9 @@ class CatchUp:
             return
         if useful:
             self._stop_leading()
-            replica.counters["slots_fetched"] += fetched.first + len(fetched.values) - wanted
+            count = fetched.first + len(fetched.values) - wanted
+            replica.counters["slots_fetched"] += count
+            self._fetched += count
             replica.apply(replica.learner.from_peer(fetched))
         self._carry_on()
 
