@@ -25,6 +25,7 @@ MAX_NODE_REQUEST_BYTES = 32 * MIB
 MAX_NODE_BUFFER_BYTES = 128 * MIB
 MAX_POLLS = 10_000
 MAX_POLL_BYTES = 16 * MIB
+MAX_SLOT_WEIGHT = 4000  # of bulk commands; see StateMachine.weight
 LONG_POLL_S = 5.0
 
 # Selectors
@@ -47,13 +48,16 @@ MAX_IMPORT_LINE_BYTES = 512 * MIB  # etcd prints all its keys on one line
 
 # Records of each client's writes
 CLIENT_IDLE_S = 3600.0
-MAX_KEPT_RESULTS = 1 << 20  # a client that leaves more unacknowledged must register again
+# A client that leaves more unacknowledged must register again. Its record must fit in a reply.
+MAX_KEPT_RESULTS = 1 << 19
+MAX_KEPT_RESULT_BYTES = 16 * MIB  # of those that are not plain numbers
 MAX_ERROR_LENGTH = 1000
 
 # Documents
 MAX_ENCODED_BYTES = MAX_VALUE_BYTES + 5  # msgpack's header on text or bytes of the largest size
 MAX_LABELS = 32
 MAX_LABEL_LENGTH = 128  # characters, for a name and for a value
+MAX_LABEL_BYTES = 2 * KIB  # all of a document's names and values, which each version repeats
 MAX_BULK_ITEMS = 1000  # changes or conditions in a transaction, keys in a read, records appended
 DEFAULT_HISTORY_VERSIONS = 100_000
 DEFAULT_HISTORY_BYTES = 256 * MIB

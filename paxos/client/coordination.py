@@ -193,7 +193,8 @@ class Lock(_Held):
         give_up_at = self._front._now() + self._wait_s
         try:
             yield from self.session._begin()
-            self.token = yield Write(["acquire", self.name, self.session.id, self._value])
+            joined = [self.session.id, self.session.prefix]
+            self.token = yield Write(["acquire", self.name, joined, self._value])
             yield from self._await_turn(give_up_at)
         except GeneratorExit:
             raise

@@ -103,7 +103,8 @@ def _options(
             raise InvalidRequest("fence takes a lock that has been acquired, not a bare token")
         options["fence"] = (fence.name, fence.token)
     if session is not None:
-        options["session"] = getattr(session, "id", session)
+        session_id, prefix = getattr(session, "id", session), getattr(session, "prefix", "")
+        options["session"] = [session_id, prefix] if prefix else session_id
     return options
 
 
@@ -138,7 +139,7 @@ def _replace(
     """Save over `old`, in its session. Returns 0 if someone else saved first."""
     options = {"if_revision": old.revision if old else 0, **options}
     if old and old.session:
-        options.setdefault("session", old.session)
+        options["keep_session"] = True
     try:
         revision: int = yield Write(("save", key, encode_value(value), options))
     except Conflict as conflict:

@@ -11,6 +11,8 @@ MemberType = Literal["full", "witness", "read-only"]
 MEMBER_TYPES = ("full", "witness", "read-only")
 RETIRED_KEPT = 256
 
+from paxos.wire.frames import proved
+
 _MARK = b"M"  # a batch is a msgpack array, and so never starts with this
 
 
@@ -61,7 +63,7 @@ class Membership:
 
     @classmethod
     def decode(cls, value: bytes) -> Self:
-        members, retired = msgpack.unpackb(value[len(_MARK) :], use_list=False)
+        members, retired = msgpack.unpackb(proved(value[len(_MARK) :]), use_list=False)
         return cls(tuple(Member(*fields) for fields in members), retired)
 
 

@@ -9,6 +9,7 @@ import msgpack
 from paxos import limits, selectors
 from paxos.errors import InvalidRequest
 from paxos.machine.keys import check_key
+from paxos.wire.frames import HARMLESS_BYTES, proved
 
 Check = Callable[[Any], object]
 
@@ -43,8 +44,10 @@ def check_value(value: Any, max_bytes: int = limits.MAX_ENCODED_BYTES) -> None:
     if len(value) > max_bytes:
         raise InvalidRequest(f"a value is at most {max_bytes:,} bytes encoded, not {len(value):,}")
     try:
-        if len(value) <= _SMALL_BYTES or value[0] in _FLAT:
+        if len(value) < HARMLESS_BYTES or value[0] in _FLAT:
             msgpack.unpackb(value, strict_map_key=False)
+        elif len(value) <= _SMALL_BYTES:
+            msgpack.unpackb(proved(value), strict_map_key=False)
         else:
             # Skipping comes first: it proves the lengths true before memory is set aside for them.
             _decode_in_chunks(value, msgpack.Unpacker.skip)
@@ -140,6 +143,18 @@ def _labels(labels: Any) -> None:
             raise InvalidRequest(f"a label's name and value are text of at most {most} characters")
         if not _LABEL.fullmatch(text):
             raise InvalidRequest(f"a label cannot hold spaces, controls or any of ,()=!<> {text!r}")
+    if len("".join((*labels, *labels.values())).encode()) > limits.MAX_LABEL_BYTES:
+        raise InvalidRequest(f"a document's labels are at most {limits.MAX_LABEL_BYTES:,} bytes")
+
+
+def _joined(session: Any) -> None:
+    if type(session) is not list:
+        _session(session)
+    elif len(session) != 2:
+        raise InvalidRequest("a session is given as its id, or as its id and its prefix")
+    else:
+        _session(session[0])
+        _prefix(session[1])
 
 
 def _fence(fence: Any) -> None:
@@ -178,11 +193,13 @@ _at = _optional(_revision)
 _list_options = _options(
     start=check_key, at=_revision, selector=selectors.parse, limit=_number("limit", 1)
 )
-_save_options = _options(if_revision=_revision, labels=_labels, session=_session, fence=_fence)
+_save_options = _options(
+    if_revision=_revision, labels=_labels, session=_joined, keep_session=_flag, fence=_fence
+)
 
 # For each verb: how many arguments it needs, and a check for each that it can take.
 _CHANGES: dict[str, tuple[int, list[Check]]] = {
-    "save": (2, [check_key, check_value, _options(labels=_labels, session=_session)]),
+    "save": (2, [check_key, check_value, _options(labels=_labels, session=_joined)]),
     "delete": (1, [check_key]),
 }
 _COMMANDS: dict[str, tuple[int, list[Check]]] = {
@@ -193,7 +210,7 @@ _COMMANDS: dict[str, tuple[int, list[Check]]] = {
     "open_session": (1, [_ttl, _prefix]),
     "renew": (1, [_session, _prefix]),
     "close_session": (1, [_session, _prefix]),
-    "acquire": (2, [_name, _session, _lock_value]),
+    "acquire": (2, [_name, _joined, _lock_value]),
     "release": (2, [_name, _token]),
     "append": (2, [_name, _many("the records", check_value, 1), _options(fence=_fence)]),
     "trim": (2, [_name, _position]),

@@ -11,6 +11,7 @@ from paxos.errors import Compacted
 from paxos.machine.encoding import ordinal, packer, unpack
 from paxos.storage.state import State
 
+_ENTRY_NOTES = 4096
 _COUNTERS = (
     "max_versions",
     "max_bytes",
@@ -80,8 +81,13 @@ class History:
         count, size = len(self.replaced), self.replaced_bytes
         if count:
             notes = (self.replaced, self.replaced_blobs, self.deleted, self.unlabelled)
-            self._journal.put(ordinal(self._next), self._pack((revision, size, *notes)))
-            self._next += 1
+            # In parts, since a snapshot must be able to carry each row. The last has the size.
+            longest = max(map(len, notes))
+            for start in range(0, longest, _ENTRY_NOTES):
+                stop = start + _ENTRY_NOTES
+                entry = (revision, size * (stop >= longest), *(each[start:stop] for each in notes))
+                self._journal.put(ordinal(self._next), self._pack(entry))
+                self._next += 1
             self.versions += count
             self.bytes += size
             self.replaced_bytes = 0

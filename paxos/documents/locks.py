@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from paxos.documents.history import History
 from paxos.errors import LockLost, NotFound
 from paxos.machine.base import NotYet
 from paxos.machine.encoding import ordinal, packer, unpack
@@ -10,7 +11,8 @@ from paxos.storage.state import State
 
 
 class Locks:
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, history: History) -> None:
+        self._history = history
         self._queues = state.table("queues")  # name + token -> [token, session, value]
         self._holders = state.table("holders")  # name -> the token that is first in its queue
         self._pack = packer()
@@ -36,11 +38,11 @@ class Locks:
         return session
 
     def require(self, name: str, token: int) -> None:
-        if not token or self._held_by(name) != token:
+        if not self._valid(token) or self._held_by(name) != token:
             raise LockLost(f"the lock {name!r} is not held with token {token}")
 
     def turn(self, name: str, token: int) -> bool:
-        if self._queues.get(numbered(name, token)) is None:
+        if not self._valid(token) or self._queues.get(numbered(name, token)) is None:
             raise NotFound(f"token {token} neither holds the lock {name!r} nor waits for it")
         if self._held_by(name) != token:
             raise NotYet(False)
@@ -48,11 +50,17 @@ class Locks:
 
     def holder(self, name: str, known: int | None = None) -> Any:
         token = self._held_by(name)
+        if not self._valid(token):
+            token = 0
         stored = self._queues.get(numbered(name, token))
         holder = stored and unpack(stored)
         if token == known:
             raise NotYet(holder)
         return holder
+
+    def _valid(self, token: int) -> bool:
+        """One from before a restore keeps others waiting, but holds nothing."""
+        return token > self._history.floor
 
     def _held_by(self, name: str) -> int:
         return int.from_bytes(self._holders.get(name.encode()) or b"")

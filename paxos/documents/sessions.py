@@ -8,10 +8,12 @@ that a command's text shows which keys it can reach.
 from collections.abc import Iterable
 from itertools import islice
 from math import ceil, inf
+from typing import Any
 
 import attrs
 
 from paxos import limits
+from paxos.documents.history import History
 from paxos.documents.locks import Locks
 from paxos.documents.versions import Versions
 from paxos.errors import InvalidRequest, NotFound
@@ -20,6 +22,8 @@ from paxos.machine.keys import end_of
 from paxos.storage.state import State
 
 _NIL = b"\xc0"  # None, in msgpack.
+
+Joined = int | list[Any]  # A session's id, or [id, prefix], which a confined client must give.
 
 
 @attrs.define
@@ -41,12 +45,13 @@ class _Session:
 
 
 class Sessions:
-    def __init__(self, state: State, versions: Versions, locks: Locks) -> None:
+    def __init__(self, state: State, versions: Versions, locks: Locks, history: History) -> None:
         self._sessions = state.table("sessions")
         self._timers = state.table("timers")  # deadline + session
         self._owned = state.table("owned")  # session + key
         self._versions = versions
         self._locks = locks
+        self._history = history
         self._pack = packer()
         self._quiet_until_ms = 0.0  # No deadline is earlier. Only a hint, and not replicated.
         self.vanished: list[str] = []  # Documents and locks that ended with a session.
@@ -57,7 +62,7 @@ class Sessions:
         return session.id
 
     def renew(self, now: float, session_id: int, prefix: str = "") -> None:
-        session = self._named(session_id, prefix)
+        session = self._live([session_id, prefix])
         self._timers.delete(session.timer)
         self._wind(session, now)
 
@@ -82,18 +87,26 @@ class Sessions:
             if allowance <= 0:
                 return
 
-    def end_all(self) -> None:
+    def revoke_all(self, now: float) -> None:
+        """After a restore. A client may trust its lock for one more TTL, so its place is kept."""
         for _, stored in list(self._sessions.scan(b"", b"\xff")):
-            self._end(_Session(*unpack(stored)))
+            session = _Session(*unpack(stored))
+            if session.tokens:
+                self._drop_documents(session)
+                session.documents = 0
+                self._timers.delete(session.timer)
+                self._wind(session, now)
+            else:
+                self._end(session)
 
-    def acquire(self, name: str, session_id: int, value: bytes = _NIL) -> int:
-        session = self._get(session_id)
+    def acquire(self, name: str, joined: Joined, value: bytes = _NIL) -> int:
+        session = self._live(joined)
         session.admit(name)
         if name not in session.tokens:
             if len(session.tokens) >= limits.MAX_SESSION_LOCKS:
                 raise InvalidRequest(f"a session has at most {limits.MAX_SESSION_LOCKS} locks")
             session.tokens[name] = token = self._versions.next_revision()
-            self._locks.join(name, token, session_id, value)
+            self._locks.join(name, token, session.id, value)
             self._put(session)
         return session.tokens[name]
 
@@ -103,13 +116,17 @@ class Sessions:
             del session.tokens[name]
             self._put(session)
 
-    def require_room(self, session_id: int, keys: Iterable[str]) -> None:
-        session = self._get(session_id)
-        for key in keys:
+    def require_room(self, joining: Iterable[tuple[Joined, str]]) -> None:
+        added: dict[int, int] = {}
+        session, last = None, None
+        for joined, key in joining:
+            if session is None or joined != last:
+                session, last = self._live(joined), joined
             session.admit(key)
-            session.documents += self._owned.get(ordinal(session_id) + key.encode()) is None
-        if session.documents > limits.MAX_SESSION_DOCUMENTS:
-            raise InvalidRequest(f"a session has at most {limits.MAX_SESSION_DOCUMENTS} documents")
+            new = self._owned.get(ordinal(session.id) + key.encode()) is None
+            added[session.id] = added.get(session.id, 0) + new
+            if session.documents + added[session.id] > (most := limits.MAX_SESSION_DOCUMENTS):
+                raise InvalidRequest(f"a session has at most {most} documents")
 
     def move(self, key: bytes, old_id: int, new_id: int) -> None:
         """Hand a document from one session to another. Either may be 0, for none."""
@@ -131,7 +148,7 @@ class Sessions:
         self._timers.put(session.timer, b"")
         self._put(session)
 
-    def _end(self, session: _Session) -> None:
+    def _drop_documents(self, session: _Session) -> None:
         own = ordinal(session.id)
         if session.documents:
             self._versions.next_revision()
@@ -139,11 +156,20 @@ class Sessions:
                 self._versions.write(entry[8:], None)
                 self._owned.delete(entry)
                 self.vanished.append(entry[8:].decode())
+
+    def _end(self, session: _Session) -> None:
+        self._drop_documents(session)
         for name, token in session.tokens.items():
             self._locks.leave(name, token)
             self.vanished.append(name)
         self._timers.delete(session.timer)
-        self._sessions.delete(own)
+        self._sessions.delete(ordinal(session.id))
+
+    def _live(self, joined: Joined) -> _Session:
+        session = self._get(joined) if isinstance(joined, int) else self._named(*joined)
+        if session.id < self._history.floor:
+            raise NotFound(f"session {session.id} ended when the cluster was restored")
+        return session
 
     def _named(self, session_id: int, prefix: str) -> _Session:
         session = self._get(session_id)

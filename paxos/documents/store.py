@@ -12,7 +12,7 @@ from paxos.documents.labels import LabelIndex
 from paxos.documents.locks import Locks
 from paxos.documents.logs import Logs
 from paxos.documents.queries import Queries
-from paxos.documents.sessions import Sessions
+from paxos.documents.sessions import Joined, Sessions
 from paxos.documents.versions import Versions
 from paxos.errors import Conflict, NotFound
 from paxos.machine.base import Scope, StateMachine
@@ -21,9 +21,11 @@ from paxos.storage.state import State
 _NONE: dict[str, Any] = {}
 _NAMED_COMMANDS = frozenset({"save", "delete", "acquire", "release", "append", "trim"})
 _SESSION_COMMANDS = frozenset({"open_session", "renew", "close_session"})
+_SWEEP_WEIGHT = 100  # Of a command that only deletes, and most often little.
 
 
 class DocumentStore(StateMachine):
+    bulk_verbs = (b"transact", b"close_session", b"trim")
     check = staticmethod(checks.check_command)
     check_query = staticmethod(checks.check_query)
 
@@ -32,8 +34,8 @@ class DocumentStore(StateMachine):
         self._history = history = History(state)
         index = LabelIndex(state, history)
         self._versions = versions = Versions(state, history, index)
-        self._locks = locks = Locks(state)
-        self._sessions = sessions = Sessions(state, versions, locks)
+        self._locks = locks = Locks(state, history)
+        self._sessions = sessions = Sessions(state, versions, locks, history)
         self._logs = logs = Logs(state, versions, history)
         queries = Queries(versions, history, index)
         # The revisions at which the last two batches ended. A snapshot hides where they did.
@@ -79,6 +81,11 @@ class DocumentStore(StateMachine):
             return [change[1] for change in command[2]]
         return () if verb in ("open_session", "renew", "tidy") else None
 
+    def weight(self, command: Any) -> int:
+        if command[0] == "transact":
+            return len(command[2])
+        return _SWEEP_WEIGHT if command[0] in ("close_session", "trim") else 0
+
     def wakes(self, command: Any) -> Iterable[str]:
         # What a session takes with it is known only afterwards, so `end_batch` names that.
         return self.touches(command) or ()
@@ -112,6 +119,8 @@ class DocumentStore(StateMachine):
             keys.append(_subject(request))
         if type(request[-1]) is dict and "fence" in request[-1]:
             keys.append(request[-1]["fence"][0])
+        # To add to a session is to use up its room, which takes the right to its whole prefix.
+        keys += ("" if type(each) is int else each[1] for each in _sessions_joined(request))
         return keys
 
     def resume(self, query: Any) -> Any:
@@ -137,8 +146,7 @@ class DocumentStore(StateMachine):
 
     def restored(self, floor: int) -> None:
         self._versions.revision = max(self._versions.revision, floor)
-        # Their locks may have passed to others since the backup was taken.
-        self._sessions.end_all()
+        self._sessions.revoke_all(self.now)
         self._history.restart_at(self._versions.next_revision())
         self.end_batch()
 
@@ -146,7 +154,9 @@ class DocumentStore(StateMachine):
         if options:
             self._require(key, options)
             if "session" in options:
-                self._sessions.require_room(options["session"], [key])
+                self._sessions.require_room([(options["session"], key)])
+            elif options.get("keep_session"):
+                options = {**options, "session": self._versions.session_of(key.encode())}
         revision = self._versions.next_revision()
         self._write(key, value, options)
         return revision
@@ -165,12 +175,7 @@ class DocumentStore(StateMachine):
         self._require_fence(options)
         for key, revision in conditions.items():
             self._require_revision(key, revision)
-        by_session: dict[int, list[str]] = {}
-        for change in changes:
-            if len(change) > 3 and "session" in change[3]:
-                by_session.setdefault(change[3]["session"], []).append(change[1])
-        for session, keys in by_session.items():
-            self._sessions.require_room(session, keys)
+        self._sessions.require_room(_joining(changes))
         revision = self._versions.next_revision()
         for verb, key, *arguments in changes:
             if verb == "save" or self._versions.revision_of(key.encode()):
@@ -183,6 +188,8 @@ class DocumentStore(StateMachine):
 
     def _write(self, key: str, value: bytes | None = None, options: dict[str, Any] = _NONE) -> None:
         session = options.get("session", 0)
+        if session and type(session) is list:
+            session = session[0]
         former = self._versions.write(key.encode(), value, options.get("labels"), session)
         if former != session:
             self._sessions.move(key.encode(), former, session)
@@ -202,6 +209,20 @@ class DocumentStore(StateMachine):
             found = f"is at revision {actual}" if actual else "does not exist"
             wanted = f"revision {expected}" if expected else "no such document"
             raise Conflict(f"{key!r} {found}; expected {wanted}", key=key, revision=actual)
+
+
+def _joining(changes: list[Any]) -> list[tuple[Joined, str]]:
+    return [
+        (each[3]["session"], each[1]) for each in changes if len(each) > 3 and "session" in each[3]
+    ]
+
+
+def _sessions_joined(request: Any) -> list[Any]:
+    if request[0] == "acquire":
+        return [request[2]]
+    if request[0] not in ("save", "transact"):
+        return []
+    return [joined for joined, _ in _joining(request[2] if request[0] == "transact" else [request])]
 
 
 def _subject(request: Any) -> str | tuple[str]:

@@ -105,6 +105,10 @@ class Versions:
         revision, _, version, *_ = unpack(head[8:])
         return revision if version else 0
 
+    def session_of(self, key: bytes) -> int:
+        head = self._heads.get(key)
+        return unpack(head[8:])[4] if head else 0
+
     def latest(self, key: bytes, page: Page | None = None) -> Row | None:
         head = self._heads.get(key)
         return self._row(head[:8] + key, page) if head else None

@@ -30,6 +30,7 @@ class StateMachine:
 
     state: StateMapping
     now: float = 0.0  # Cluster seconds: the leader's stamp on the batch being applied.
+    bulk_verbs: tuple[bytes, ...] = ()  # Only frames that hold one of these words are weighed.
 
     def apply(self, command: Any) -> Any:
         """Change `self.state` and return a result. If this raises, the changes are undone."""
@@ -54,6 +55,10 @@ class StateMachine:
         A query waits only for the writes in flight that touch its scope.
         """
         return None
+
+    def weight(self, command: Any) -> int:
+        """About how many keys a bulk command changes. A slot takes only so much weight."""
+        return 0
 
     def scope(self, query: Any) -> Scope:
         return None

@@ -16,14 +16,25 @@ class ClientRecord:
     seen_at: float
     lowest: int = 0  # The client will never ask again about a number below this.
     results: dict[int, Any] = attrs.Factory(dict)  # number -> [number, error, result]
+    sizes: dict[int, int] = attrs.Factory(dict)  # Of the rows whose result is not a number.
+    size: int = 0  # Their sum.
+
+    def count(self, number: int, size: int) -> None:
+        self.sizes[number] = size
+        self.size += size
 
     def forget_below(self, lowest: int) -> None:
         results = self.results
         if lowest - self.lowest < len(results):
+            if self.sizes:
+                self.size -= sum(self.sizes.pop(number, 0) for number in range(self.lowest, lowest))
             for number in range(self.lowest, lowest):
                 results.pop(number, None)
         else:
             self.results = {number: row for number, row in results.items() if number >= lowest}
+            if self.sizes:
+                self.sizes = {n: size for n, size in self.sizes.items() if n >= lowest}
+                self.size = sum(self.sizes.values())
         self.lowest = lowest
 
 
@@ -43,6 +54,9 @@ class ClientRecords:
             if stored is not None:
                 seen_at, lowest, rows = unpack(stored)
                 record = ClientRecord(seen_at, lowest, {row[0]: row for row in rows})
+                for row in rows:
+                    if type(row[2]) is not int:
+                        record.count(row[0], len(self._pack(row)))
                 self._cache[client_id] = record
         return record
 

@@ -15,6 +15,11 @@ def packer() -> Callable[[object], bytes]:
     return pack
 
 
+def as_sent(result: object, pack: Callable[[object], bytes]) -> Any:
+    """A copy of a result, and proof that it is not too deep for a reply or a client's record."""
+    return unpack(pack([[[result]]]))[0][0][0]
+
+
 def ordinal(number: int) -> bytes:
     """Eight bytes that sort as the numbers do."""
     return number.to_bytes(8)

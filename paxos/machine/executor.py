@@ -16,8 +16,9 @@ from paxos import limits
 from paxos.errors import UnknownClient
 from paxos.machine.base import StateMachine
 from paxos.machine.clients import ClientRecords
-from paxos.machine.encoding import ordinal, packer, unpack
+from paxos.machine.encoding import as_sent, ordinal, packer, unpack
 from paxos.machine.failures import failure
+from paxos.machine.weight import may_weigh, weigh
 from paxos.storage.state import State
 
 log = Logger()
@@ -94,6 +95,14 @@ class Executor:
             return set()
         return _keys(self.machine.touches, map(unpack, unpack(batch)[1]))
 
+    def weight(self, entry: bytes) -> int:
+        """Of the entry's bulk commands."""
+        if self.machine is None or not may_weigh(self.machine, entry):
+            return 0
+        message = unpack(entry)
+        writes = message[3] if message[0] == "write" else ()
+        return sum(weigh(self.machine, command) for _, command in writes)
+
     def due(self, now: float) -> bytes | None:
         """An entry that the leader should propose now, if the machine has one."""
         if self.machine is None:
@@ -167,8 +176,10 @@ class Executor:
                 row = _unknown(number)
             else:
                 row = known[number] = _run(machine, number, command)
+                if type(row[2]) is not int:
+                    record.count(number, len(self._pack(row)))
             results.append(row)
-        if len(known) > limits.MAX_KEPT_RESULTS:
+        if len(known) > limits.MAX_KEPT_RESULTS or record.size > limits.MAX_KEPT_RESULT_BYTES:
             self._clients.drop(client_id)
         return results
 
@@ -182,7 +193,7 @@ def _run(machine: StateMachine, number: int, command: Any) -> list[Any]:
     try:
         result = machine.apply(command)
         if type(result) is not int or result >> 63:
-            result = unpack(state.encode(result))  # A copy, and proof that it can be sent.
+            result = as_sent(result, state.encode)
         if state.staged:
             state.commit()
     except (Exception, SystemExit) as error:

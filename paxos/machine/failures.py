@@ -7,7 +7,7 @@ import lmdb
 import msgpack
 
 from paxos import errors, limits
-from paxos.machine.encoding import unpack
+from paxos.machine.encoding import as_sent
 from paxos.storage.disk import Damage
 
 # These are one replica's trouble. The others may have applied the command, so this one must stop.
@@ -25,9 +25,8 @@ def failure(error: BaseException) -> tuple[int, Any]:
     text = type(error).__name__
     try:
         if isinstance(error, errors.PaxosError) and not isinstance(error, _RESERVED):
-            detail = msgpack.packb(error.detail)
-            if len(detail) <= limits.MAX_VALUE_BYTES:
-                return error.code, unpack(detail)
+            if len(msgpack.packb(error.detail)) <= limits.MAX_VALUE_BYTES:
+                return error.code, as_sent(error.detail, msgpack.packb)
         text += f": {error}"
     except FATAL:
         raise

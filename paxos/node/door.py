@@ -13,7 +13,7 @@ from paxos.limits import HANDSHAKE_S, MAX_HANDSHAKES
 from paxos.node.framing import FramedProtocol
 from paxos.node.links import GuardedProtocol
 from paxos.tls import TLSError, permit_of
-from paxos.wire.frames import pack, unpack
+from paxos.wire.frames import pack, proved, unpack
 from paxos.wire.greeting import BadGreeting, Greeting
 
 if TYPE_CHECKING:
@@ -96,7 +96,7 @@ class Visitor(GuardedProtocol):
         except TLSError as error:
             self._refuse(Forbidden(str(error)))
             return
-        match unpack(payload):
+        match unpack(proved(payload)):
             case ["peer", *_] if permit.role != "node":
                 self._refuse(Forbidden("only a node's certificate can speak as a peer"))
             case ["peer", *_]:

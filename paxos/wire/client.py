@@ -6,7 +6,7 @@ from typing import Any
 import msgpack
 
 from paxos.limits import KIB, MAX_FRAME_ITEMS, MAX_FRAME_REQUESTS
-from paxos.wire.frames import FrameError, pack, unpack
+from paxos.wire.frames import FrameError, pack, proved, unpack
 
 VERSION = 1
 READ_MODES = ("current", "quorum", "stale")
@@ -68,13 +68,7 @@ def _unpack_bounded(payload: bytes) -> Any:
             raise FrameError(f"a frame holds at most {MAX_FRAME_ITEMS:,} items")
         return container
 
-    # Room for an array is made as soon as its length is read: see first that it is all there.
-    walker = msgpack.Unpacker(max_buffer_size=len(payload))
-    walker.feed(payload)
-    try:
-        walker.skip()
-    except (ValueError, msgpack.OutOfData):
-        raise FrameError("not valid msgpack: cut short, garbled or nested too deeply") from None
+    proved(payload)
     if len(payload) <= MAX_FRAME_ITEMS:
         return unpack(payload)
     return unpack(

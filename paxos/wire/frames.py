@@ -5,6 +5,7 @@ from typing import Any
 import msgpack
 
 LENGTH_BYTES = 4
+HARMLESS_BYTES = 1024  # msgpack believes no length above the payload's own
 
 
 class FrameError(ValueError):
@@ -28,6 +29,21 @@ def unpack(payload: bytes, **options: Any) -> Any:
         raise
     except (ValueError, TypeError, OverflowError) as error:
         raise FrameError(f"not valid msgpack: {str(error) or type(error).__name__}") from None
+
+
+def proved(payload: bytes) -> bytes:
+    """The payload, once it is safe to unpack.
+
+    Room for an array is made as soon as its length is read: see first that it is all there.
+    """
+    if len(payload) >= HARMLESS_BYTES:
+        walker = msgpack.Unpacker(max_buffer_size=len(payload))
+        walker.feed(payload)
+        try:
+            walker.skip()
+        except (ValueError, msgpack.OutOfData):
+            raise FrameError("not valid msgpack: cut short, garbled or nested too deeply") from None
+    return payload
 
 
 class FrameReader:

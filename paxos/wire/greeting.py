@@ -7,6 +7,7 @@ import msgpack
 from attrs.validators import deep_iterable, in_, instance_of, optional
 
 from paxos.consensus.membership import Member, Membership
+from paxos.wire.frames import proved
 
 VERSION = 1
 
@@ -72,7 +73,7 @@ def _encode(message: Greeting | Standing) -> bytes:
 
 def _decode(kind: type, frame: bytes) -> Any:
     try:
-        match msgpack.unpackb(frame, use_list=False):
+        match msgpack.unpackb(proved(frame), use_list=False):
             case ("peer", version, *_) if version != VERSION:
                 raise BadGreeting(f"wire versions differ: {version!r:.20} and {VERSION}")
             case ("peer", _, _, dict(fields)):

@@ -9,6 +9,7 @@ from attrs import fields
 
 from paxos.consensus.ballot import Ballot
 from paxos.consensus.messages import Message, Promise
+from paxos.wire.frames import proved
 
 _TYPES: dict[str, Any] = {
     kind.__name__: kind
@@ -34,7 +35,7 @@ def encode(message: Message) -> bytes:
 def decode(payload: bytes) -> Message:
     """Raises ValueError if this is no peer message."""
     try:
-        name, *values = msgpack.unpackb(payload, use_list=False)
+        name, *values = msgpack.unpackb(proved(payload), use_list=False)
         for index in _BALLOTS[name]:
             values[index] = Ballot(*values[index])
         if name == Promise.__name__:

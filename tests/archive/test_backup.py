@@ -29,7 +29,7 @@ def test_a_backup_under_load_founds_a_cluster_that_mistakes_nothing_old(
     large = {f"large/{n}": os.urandom(700_000) for n in range(5)}
     for key, value in large.items():
         old.save(key, value, labels={"size": "large"})
-    with old.lock("job", ttl=30) as old_lock, Load(old) as load:
+    with old.lock("job", ttl=5) as old_lock, Load(old) as load:
         before = dict(load.acknowledged)
         cluster.cli("backup", file)
         assert b"Equal at slot" in cluster.cli("verify").stdout

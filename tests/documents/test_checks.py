@@ -28,6 +28,7 @@ PADDING = ["x" * 100] * 2000  # Enough to be decoded in chunks.
         (["save", "k", NIL, {"labels": {"a b": "c"}}], "cannot hold"),
         (["save", "k", NIL, {"labels": {"a": 1}}], "are text"),
         (["save", "k", NIL, {"labels": {str(n): "" for n in range(33)}}], "at most 32"),
+        (["save", "k", NIL, {"labels": {str(n): "é" * 128 for n in range(8)}}], "2,048 bytes"),
         (["transact", {}, [["delete", "k"], ["save", "k", NIL]]], "only once"),
         (["transact", {}, [["delete", str(n)] for n in range(1001)]], "to 1000"),
         (["open_session", float("nan")], "ttl must be"),

@@ -134,3 +134,25 @@ def test_the_end_of_a_session_holds_up_every_read_but_wakes_only_its_own_keys(db
     store.wait(2)
     assert changed == [{"ephemeral", "lock"}]
     assert store.executor.touched(store.log[-1]) is None
+
+
+def test_a_restored_lock_is_nobodys_until_its_ttl_has_run_again(db, store):
+    holder, waiter = acquire(store, 10), acquire(store, 12)
+    store.wait(9)
+    db.save("key", 0)
+    store.restart("new", restored_at=10**15)
+    new = acquire(store, 100)
+    for delay_s in (9.9, 2):
+        store.wait(delay_s)
+        assert store.query("holder", "lock") is None
+        with pytest.raises(NotYet):
+            store.query("turn", "lock", new.token)
+        for old in (holder, waiter):
+            with pytest.raises(NotFound):
+                store.execute("renew", old.id)
+            with pytest.raises(NotFound):
+                store.query("turn", "lock", old.token)
+            with pytest.raises(LockLost):
+                db.save("key", 1, fence=old)
+    store.wait(0.2)
+    assert store.query("turn", "lock", new.token) is True

@@ -15,7 +15,16 @@ def fail(error):
     raise error
 
 
+def nested(depth):
+    value = 0
+    for _ in range(depth):
+        value = [value]
+    return value
+
+
 ENDINGS = {
+    "deep result": lambda state: nested(1022),
+    "deep facts": lambda state: fail(Conflict("no", fact=nested(1020))),
     "raises": lambda state: 1 / 0,
     "exits": lambda state: sys.exit(1),
     "names an object": lambda state: fail(ValueError(object())),
@@ -29,6 +38,7 @@ ENDINGS = {
     "unreadable value": lambda state: state.update(other={(1, 2): 3}),
 }
 OTHER_ENDINGS = {
+    "long": lambda state: "x" * 1000,
     "conflict": lambda state: fail(Conflict("taken", revision=7)),
     "damage": lambda state: fail(Damage("a bit flipped")),
     "memory": lambda state: fail(MemoryError()),
@@ -201,3 +211,15 @@ def test_a_mark_is_reported_once_its_whole_batch_is_applied(copy):
     assert seen == [(b"token", {"count": 1})]
     copy.apply(["mark", b"alone"])
     assert copy.executor.touched(copy.log[-1]) == set()
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_kept_results_are_bounded_in_bytes(copy, monkeypatch, restart):
+    monkeypatch.setattr(limits, "MAX_KEPT_RESULT_BYTES", 2500)
+    me, codes = copy.register(), []
+    for lowest, number in [(1, 1), (1, 2), (2, 3), (4, 4), (4, 5), (4, 6), (4, 6)]:
+        codes.append(copy.apply(["write", me, lowest, [[number, ["long"]]]])[0][0][1])
+        if restart:
+            copy.restart()
+    assert codes == [0] * 6 + [UnknownClient.code]
+    assert (copy.query(), copy.rows("clients")) == ({"count": 6}, 0)

@@ -33,7 +33,10 @@ def commands(key):
         ["open_session", 1.0, key],
         ["renew", 1, key],
         ["close_session", 1, key],
-        ["acquire", key, 1],
+        ["acquire", key, [1, key]],
+        ["acquire", "app/k", [1, key]],
+        ["save", "app/k", V, {"session": [1, key]}],
+        ["transact", {}, [["save", "app/k", V, {"session": [1, key]}]]],
         ["release", key, 1],
         ["append", key, [V]],
         ["append", "app/k", [V], fence],
@@ -130,5 +133,15 @@ def test_a_confined_writer_can_use_locks_and_sessions(node, tls):
     db = node.client(tls_dir=tls / "app-writer")
     with db.lock("app/lock") as lock, db.session(prefix="app/") as session:
         assert db.save("app/mine", 1, fence=lock, session=session)
+        db.update("app/mine", lambda n: n + 1)
+        assert db.read("app/mine").session == session.id
+    with node.client().session() as theirs:
+        for joined in (theirs.id, [theirs.id, ""], [theirs.id, "app/"]):
+            for command in (
+                ["save", "app/k", V, {"session": joined}],
+                ["acquire", "app/k", joined],
+            ):
+                with pytest.raises(PaxosError, match=r"confined|another prefix"):
+                    db.execute(command)
     with pytest.raises(Forbidden):
         db.lock("other").acquire()

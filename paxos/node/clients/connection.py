@@ -21,7 +21,7 @@ from paxos.node.clients.screening import Screened, screen
 from paxos.node.framing import FramedProtocol
 from paxos.tls import Permit, TLSError, permit_of
 from paxos.wire.client import ALIVE, VERSION, WELCOME, with_items
-from paxos.wire.frames import FrameError, pack, unpack
+from paxos.wire.frames import FrameError, pack, proved, unpack
 
 if TYPE_CHECKING:
     from paxos.node.clients.reads import Batch
@@ -31,6 +31,7 @@ log = Logger()
 
 LARGE_FRAME_BYTES = 256 * limits.KIB  # checking more than this could hold up a heartbeat
 REPLY_BYTES = 256 * limits.KIB
+_SHALLOW_BYTES = 1000  # each level takes a byte, and msgpack allows 1,024
 # One event loop uses it, and it is not re-entered. It keeps its buffer, so there is only one.
 _pack = msgpack.Packer().pack
 
@@ -70,7 +71,7 @@ class ClientProtocol(FramedProtocol):
 
     def frame_received(self, payload: bytes) -> None:
         if not self._greeted:
-            self._greet(unpack(payload))
+            self._greet(unpack(proved(payload)))
         else:
             self._held = payload
             self.work()
@@ -135,7 +136,7 @@ class ClientProtocol(FramedProtocol):
                 server.worker.run(job, self._screened_on_worker)
                 return
             self._screened = job()
-        kind, entry, head, requests, rejected = self._screened
+        kind, entries, head, requests, rejected = self._screened
         if kind == "write" and requests and not server.writes.admit(self):
             return
         self._held = self._screened = None
@@ -150,7 +151,8 @@ class ClientProtocol(FramedProtocol):
         if kind == "read":
             server.reads.start(self, head, requests, len(payload))
         elif kind == "write":
-            server.writes.start(self, entry, head, requests)
+            for entry, numbers in entries:
+                server.writes.start(self, entry, head, numbers)
         else:
             self._admin(head, *requests[0])
 
@@ -250,6 +252,8 @@ def pack_row(row: Any) -> bytes:
     """A result that cannot travel becomes an error."""
     try:
         packed: bytes = _pack(row)
+        if len(packed) > _SHALLOW_BYTES:
+            _pack([[row]])  # as deep as it will lie in the reply
     except (TypeError, ValueError, OverflowError) as error:
         return pack([row[0], CommandFailed.code, f"msgpack cannot hold the result: {error}"])
     if len(packed) > limits.MAX_REPLY_BYTES - REPLY_BYTES - limits.KIB:

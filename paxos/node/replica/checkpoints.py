@@ -27,8 +27,12 @@ class Checkpoints:
         return (
             self.paused
             or replica.log.unsynced_bytes > CONGESTED_BYTES
-            or (self._under_way and self.applied_bytes > CONGESTED_BYTES)
+            or (self._under_way and self._unsaved_bytes > CONGESTED_BYTES)
         )
+
+    @property
+    def _unsaved_bytes(self) -> int:
+        return max(self.applied_bytes, self._replica.state.dirty_bytes)
 
     def stalled(self) -> bool:
         replica = self._replica
@@ -50,7 +54,7 @@ class Checkpoints:
         applied, now = replica.executor.applied, replica.clock.now()
         if self._under_way or self.paused or applied == state.checkpointed:
             return
-        large = max(self.applied_bytes, state.dirty_bytes) >= CHECKPOINT_BYTES
+        large = self._unsaved_bytes >= CHECKPOINT_BYTES
         if large or self._waiting or now - self._last_at >= CHECKPOINT_S:
             self.applied_bytes, self._last_at, self._under_way = 0, now, True
             replica.executor.flush()

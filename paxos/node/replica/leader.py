@@ -19,6 +19,7 @@ from paxos.consensus.messages import (
 )
 from paxos.consensus.proposer import Proposer
 from paxos.consensus.roster import Roster
+from paxos.limits import MAX_SLOT_WEIGHT
 
 if TYPE_CHECKING:
     from paxos.node.replica import Replica
@@ -41,6 +42,7 @@ class Leader:
         self._elected_at = self._proposed_at = self._now()
         self._queue: deque[bytes] = deque()
         self._queued_bytes = 0
+        self._weight = 0  # proposed since nothing was last in flight
         self._recovered = 0  # the last slot taken over from earlier leaders
         self._stamp_offset: float | None = None
         self._last_stamp = 0.0
@@ -103,21 +105,29 @@ class Leader:
             return False
         in_flight = self.proposer.proposals
         if not in_flight:
+            self._weight = 0
             return True
+        if self._weight >= MAX_SLOT_WEIGHT:  # congestion shows only once a slot is applied
+            return False
         if self._queued_bytes < GATHER_BYTES and self._now() - self._proposed_at < GATHER_S:
             return False
         size = sum([len(proposal.value) for proposal in in_flight.values()])
         return len(in_flight) < WINDOW_SLOTS and size < WINDOW_BYTES
 
     def _next_batch(self) -> bytes:
+        executor = self._replica.executor
         entries = [self._queue.popleft()]
-        size = len(entries[0])
+        size, weight = len(entries[0]), executor.weight(entries[0])
         while self._queue and size + len(self._queue[0]) <= BATCH_BYTES:
+            more = executor.weight(self._queue[0])
+            if more and weight + more > MAX_SLOT_WEIGHT:
+                break
+            weight += more
             entries.append(self._queue.popleft())
             size += len(entries[-1])
         self._queued_bytes -= size
         self._proposed_at = self._now()
-        executor = self._replica.executor
+        self._weight += weight
         after = max(self._last_stamp, executor.stamp)
         self._last_stamp = max(after, self._stamp())
         return executor.pack(self._last_stamp, entries, after)

@@ -1,0 +1,57 @@
+"""A few bytes from a client cannot cost a node a great many."""
+
+import asyncio
+import contextlib
+import tracemalloc
+
+import pytest
+
+from paxos import AsyncClient, InvalidRequest, limits
+from paxos.documents.checks import check_value
+from paxos.documents.store import DocumentStore
+from paxos.node.clients.screening import screen
+from paxos.tls import Permit
+from paxos.wire import peer
+from paxos.wire.client import parse_request
+from paxos.wire.frames import pack, unpack
+from paxos.wire.greeting import BadGreeting, Greeting
+from support.machines import Copy
+
+BULK = ["transact", {}, [["save", str(n), b"\x01"] for n in range(1000)]]
+
+
+@pytest.mark.parametrize("decode", [check_value, parse_request, Greeting.decode, peer.decode])
+def test_no_room_is_made_for_arrays_that_are_not_there(decode):
+    payload = (b"\xdc\x0f\xff" * 1000).ljust(4096, b"\0")
+    tracemalloc.start()
+    with pytest.raises((InvalidRequest, ValueError, BadGreeting)):
+        decode(payload)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < limits.MIB
+
+
+def test_a_heavy_frame_is_divided_in_order():
+    writes = [[number, BULK] for number in range(1, 11)]
+    screened = screen(pack(["write", b"c" * 28, 1, writes]), DocumentStore(), Permit("admin", ""))
+    assert [numbers for _, numbers in screened.entries] == [[1, 2, 3, 4], [5, 6, 7, 8], [9, 10]]
+    assert [each for entry, _ in screened.entries for each in unpack(entry)[3]] == writes
+
+
+def test_the_journal_of_a_large_batch_is_stored_and_trimmed_in_parts(tmp_path):
+    with contextlib.closing(Copy(tmp_path, DocumentStore)) as store:
+        store.batch(*[BULK] * 6)
+        assert store.rows("journal") == 2
+        store.execute("retain", 0, 0)
+        store.wait(1)
+        assert (store.rows("journal"), store.rows("versions")) == (0, 1000)
+        assert store.query("retention")["kept_bytes"] == 0
+
+
+def test_pipelined_transactions_all_apply_in_order(cluster):
+    async def pipeline():
+        async with AsyncClient(cluster.addresses, timeout=30) as db:
+            return await asyncio.gather(*[db.execute(BULK) for _ in range(20)])
+
+    revisions = asyncio.run(pipeline())
+    assert revisions == list(range(revisions[0], revisions[0] + 20))
