@@ -7,11 +7,11 @@ from typing import Literal, Self
 import msgpack
 from attrs import astuple, field, frozen, validators
 
+from paxos.wire.frames import proved
+
 MemberType = Literal["full", "witness", "read-only"]
 MEMBER_TYPES = ("full", "witness", "read-only")
 RETIRED_KEPT = 256
-
-from paxos.wire.frames import proved
 
 _MARK = b"M"  # a batch is a msgpack array, and so never starts with this
 

@@ -80,7 +80,8 @@ class History:
     def end_batch(self, revision: int) -> None:
         count, size = len(self.replaced), self.replaced_bytes
         if count:
-            notes = (self.replaced, self.replaced_blobs, self.deleted, self.unlabelled)
+            notes: list[list[Any]]
+            notes = [self.replaced, self.replaced_blobs, self.deleted, self.unlabelled]
             # In parts, since a snapshot must be able to carry each row. The last has the size.
             longest = max(map(len, notes))
             for start in range(0, longest, _ENTRY_NOTES):

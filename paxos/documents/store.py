@@ -25,7 +25,6 @@ _SWEEP_WEIGHT = 100  # Of a command that only deletes, and most often little.
 
 
 class DocumentStore(StateMachine):
-    bulk_verbs = (b"transact", b"close_session", b"trim")
     check = staticmethod(checks.check_command)
     check_query = staticmethod(checks.check_query)
 

@@ -30,7 +30,6 @@ class StateMachine:
 
     state: StateMapping
     now: float = 0.0  # Cluster seconds: the leader's stamp on the batch being applied.
-    bulk_verbs: tuple[bytes, ...] = ()  # Only frames that hold one of these words are weighed.
 
     def apply(self, command: Any) -> Any:
         """Change `self.state` and return a result. If this raises, the changes are undone."""

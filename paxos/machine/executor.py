@@ -18,7 +18,7 @@ from paxos.machine.base import StateMachine
 from paxos.machine.clients import ClientRecords
 from paxos.machine.encoding import as_sent, ordinal, packer, unpack
 from paxos.machine.failures import failure
-from paxos.machine.weight import may_weigh, weigh
+from paxos.machine.weight import weigh
 from paxos.storage.state import State
 
 log = Logger()
@@ -97,11 +97,11 @@ class Executor:
 
     def weight(self, entry: bytes) -> int:
         """Of the entry's bulk commands."""
-        if self.machine is None or not may_weigh(self.machine, entry):
+        if self.machine is None:
             return 0
         message = unpack(entry)
         writes = message[3] if message[0] == "write" else ()
-        return sum(weigh(self.machine, command) for _, command in writes)
+        return sum([weigh(self.machine, command) for _, command in writes])
 
     def due(self, now: float) -> bytes | None:
         """An entry that the leader should propose now, if the machine has one."""

@@ -25,8 +25,9 @@ def failure(error: BaseException) -> tuple[int, Any]:
     text = type(error).__name__
     try:
         if isinstance(error, errors.PaxosError) and not isinstance(error, _RESERVED):
-            if len(msgpack.packb(error.detail)) <= limits.MAX_VALUE_BYTES:
-                return error.code, as_sent(error.detail, msgpack.packb)
+            detail = error.detail
+            if len(msgpack.packb(detail)) <= limits.MAX_VALUE_BYTES:
+                return error.code, as_sent(detail, msgpack.packb)
         text += f": {error}"
     except FATAL:
         raise

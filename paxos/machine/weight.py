@@ -6,11 +6,6 @@ from paxos.machine.base import StateMachine
 from paxos.machine.failures import failure
 
 
-def may_weigh(machine: StateMachine, entry: bytes) -> bool:
-    """False for most entries, which then need not be unpacked."""
-    return any(map(entry.__contains__, machine.bulk_verbs))
-
-
 def weigh(machine: StateMachine, command: Any) -> int:
     try:
         return machine.weight(command)

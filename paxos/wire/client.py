@@ -3,8 +3,6 @@
 from collections.abc import Sized
 from typing import Any
 
-import msgpack
-
 from paxos.limits import KIB, MAX_FRAME_ITEMS, MAX_FRAME_REQUESTS
 from paxos.wire.frames import FrameError, pack, proved, unpack
 

@@ -16,6 +16,7 @@ from paxos.wire.client import parse_request
 from paxos.wire.frames import pack, unpack
 from paxos.wire.greeting import BadGreeting, Greeting
 from support.machines import Copy
+from support.waiting import wait_until
 
 BULK = ["transact", {}, [["save", str(n), b"\x01"] for n in range(1000)]]
 
@@ -48,10 +49,16 @@ def test_the_journal_of_a_large_batch_is_stored_and_trimmed_in_parts(tmp_path):
         assert store.query("retention")["kept_bytes"] == 0
 
 
+def applied(cluster):
+    return max(member["applied"] for member in cluster.client().status()["members"])
+
+
 def test_pipelined_transactions_all_apply_in_order(cluster):
     async def pipeline():
         async with AsyncClient(cluster.addresses, timeout=30) as db:
             return await asyncio.gather(*[db.execute(BULK) for _ in range(20)])
 
+    before = applied(cluster)
     revisions = asyncio.run(pipeline())
     assert revisions == list(range(revisions[0], revisions[0] + 20))
+    wait_until(lambda: applied(cluster) - before >= 1 + 20_000 // limits.MAX_SLOT_WEIGHT)

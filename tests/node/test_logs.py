@@ -40,6 +40,12 @@ def test_logs_are_quiet_when_healthy_name_trouble_and_hold_no_values(make_cluste
     with socket.create_connection(split(leader.address)) as stranger:
         stranger.sendall(frame(pack(["peer", 99])))
         wait_until(lambda: "Refused a connection" in leader.log, "a line for the refusal")
+    lagging = cluster.followers()[0]
+    lagging.kill()
+    for _ in range(3):
+        db.save("k", SECRET)
+    lagging.start()
+    wait_until(lambda: "Caught up: fetched" in lagging.log, "a line for the catch-up")
     seen = len(leader.log)
     for node in cluster.followers():
         node.kill()

@@ -7,7 +7,7 @@ from paxos import limits
 from paxos.errors import Forbidden
 from paxos.machine.base import StateMachine
 from paxos.machine.failures import failure
-from paxos.machine.weight import may_weigh, weigh
+from paxos.machine.weight import weigh
 from paxos.node.clients.permissions import check_admin, check_command, check_query, check_writer
 from paxos.tls import Permit
 from paxos.wire.client import REGISTRATION, parse_request
@@ -40,7 +40,7 @@ def screen(payload: bytes, machine: StateMachine | None, permit: Permit) -> Scre
             requests, rejected = _sift(requests, check_command(machine, permit))
         numbers = [number for number, _ in requests]
         entries = [(payload, numbers)]
-        if machine is not None and requests and (rejected or may_weigh(machine, payload)):
+        if machine is not None and (len(requests) > 1 or (requests and rejected)):
             parts = list(_divide(requests, machine))
             if rejected or len(parts) > 1:
                 # Not from `message`: a check may have changed the commands that it was shown.

@@ -128,10 +128,10 @@ class CatchUp:
             return
         if useful:
             self._stop_leading()
-            count = fetched.first + len(fetched.values) - wanted
+            replica.apply(replica.checkpoints.while_room(replica.learner.from_peer(fetched)))
+            count = replica.acceptor.released + 1 - wanted
             replica.counters["slots_fetched"] += count
             self._fetched += count
-            replica.apply(replica.learner.from_peer(fetched))
         self._carry_on()
 
     def _stop_leading(self) -> None:

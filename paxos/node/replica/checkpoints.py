@@ -1,6 +1,6 @@
 """Keeping disk and memory bounded: checkpoints, trimming, and a halt when the disk falls behind."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -33,6 +33,13 @@ class Checkpoints:
     @property
     def _unsaved_bytes(self) -> int:
         return max(self.applied_bytes, self._replica.state.dirty_bytes)
+
+    def while_room(self, slots: Iterable[tuple[int, bytes]]) -> Iterator[tuple[int, bytes]]:
+        """A short run of fetched slots may change a great deal. The rest can be fetched again."""
+        for each in slots:
+            yield each
+            if self._replica.state.dirty_bytes > CONGESTED_BYTES:
+                return
 
     def stalled(self) -> bool:
         replica = self._replica
