@@ -131,7 +131,8 @@ class CatchUp:
             replica.apply(replica.checkpoints.while_room(replica.learner.from_peer(fetched)))
             count = replica.acceptor.released + 1 - wanted
             replica.counters["slots_fetched"] += count
-            self._fetched += count
+            if count > 1:  # a single slot may just have outrun its announcement
+                self._fetched += count
         self._carry_on()
 
     def _stop_leading(self) -> None:
