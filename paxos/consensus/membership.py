@@ -7,8 +7,6 @@ from typing import Literal, Self
 import msgpack
 from attrs import astuple, field, frozen, validators
 
-from paxos.wire.frames import proved
-
 MemberType = Literal["full", "witness", "read-only"]
 MEMBER_TYPES = ("full", "witness", "read-only")
 RETIRED_KEPT = 256
@@ -63,7 +61,7 @@ class Membership:
 
     @classmethod
     def decode(cls, value: bytes) -> Self:
-        members, retired = msgpack.unpackb(proved(value[len(_MARK) :]), use_list=False)
+        members, retired = msgpack.unpackb(value[len(_MARK) :], use_list=False)
         return cls(tuple(Member(*fields) for fields in members), retired)
 
 

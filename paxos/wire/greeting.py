@@ -80,6 +80,7 @@ def _decode(kind: type, frame: bytes) -> Any:
                 fields["member"] = Member(**fields["member"])
                 for name in ("founders", "membership"):
                     if fields.get(name) is not None:
+                        proved(fields[name][1:])  # past the byte that marks a membership
                         fields[name] = Membership.decode(fields[name])
                 return kind(**fields)
     except (ValueError, TypeError, LookupError, msgpack.UnpackException):
