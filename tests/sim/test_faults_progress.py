@@ -225,3 +225,26 @@ def test_a_backlog_of_the_largest_values_survives_a_leader_change():
             assert read(cluster, "c", f"large{number}") == largest
         sizes = [len(encode(letter.message)) for letter in big.caught]
         assert len(largest) < max(sizes) < 2 * len(largest) < limits.MAX_PEER_FRAME_BYTES
+
+
+def test_a_leader_that_stalls_just_as_it_finds_a_holder_awaited_still_releases(monkeypatch):
+    with story(3) as cluster:
+        proposer = cluster["a"].replica.leader.proposer
+        release, stalls = proposer.release, [TERM_S / 2]
+
+        def release_then_stall(now):
+            released = release(now)
+            if not released and len(proposer.chosen()) == 1 and stalls:
+                cluster.scheduler.run(stalls.pop())  # Long enough for c's grants to run out.
+            return released
+
+        cluster["c"].kill()
+        cluster.run(TERM_S * 0.6)
+        cluster["a"].hold_syncs()  # So that no late Accepted prompts another look.
+        cluster.mail.drop(Accept, to="c")
+        monkeypatch.setattr(proposer, "release", release_then_stall)
+        task = cluster.via["a"].save("k", "new")
+        cluster.run(MOMENT_S)
+        cluster["a"].release_syncs()
+        cluster.wait(lambda: task.done, 2 * TERM_S, "the write")
+        assert not stalls and not task.error

@@ -161,20 +161,22 @@ class Leader:
         self._release()
 
     def _release(self) -> None:
-        if self.proposer.release(self._now()):
+        # One reading: a deadline that passed between two would be neither met nor waited for.
+        now = self._now()
+        if self.proposer.release(now):
             self._stuck_ticks = 0
             self._replica.learn(self.proposer.ballot, self.proposer.released)
             self._replica.flush_soon()
         if not self._in_office:
             return
         if self.proposer.proposals:
-            self._chase_holders()
+            self._chase_holders(now)
         elif self._successor is not None:
             self.abdicate()
 
-    def _chase_holders(self) -> None:
+    def _chase_holders(self, now: float) -> None:
         """Invalidate holders that are slow to accept, and wake when their time runs out."""
-        now, me, due = self._now(), self._replica.id, {}
+        me, due = self._replica.id, {}
         for slot, chosen_at in self.proposer.chosen():
             for holder, deadline in self.proposer.awaited(slot, now).items():
                 invalidated = self._last_invalidated.get(holder, 0)
