@@ -248,3 +248,17 @@ def test_a_leader_that_stalls_just_as_it_finds_a_holder_awaited_still_releases(m
         cluster["a"].release_syncs()
         cluster.wait(lambda: task.done, 2 * TERM_S, "the write")
         assert not stalls and not task.error
+
+
+def test_a_rolling_restart_stalls_no_writer_for_a_lease_term():
+    with story(3) as cluster:
+        writer = Writer(cluster, "abc")
+        for name in "abcab":
+            host = cluster[name]
+            cluster.run(TERM_S)
+            host.terminate()
+            cluster.wait(lambda host=host: not host.up, what=f"{name} to exit")
+            host.start()
+            cluster.wait(partial(leased, host), what=f"{name} to hold its lease again")
+        assert max(writer.stop().stalls(), default=0) < TERM_S / 2
+        everyone_reads(cluster, writer.last, writer.key)
