@@ -177,8 +177,13 @@ class Host:
     def checkpoint(self) -> None:
         """Run the cluster until all that this node has applied is in a checkpoint."""
         done: list[bool] = []
-        self.life.step(lambda: self.replica.checkpoints.when_current(lambda: done.append(True)))
-        self.cluster.wait(lambda: done)
+        life = self.life
+        life.step(lambda: self.replica.checkpoints.when_current(lambda: done.append(True)))
+        self.cluster.wait(lambda: done or not life.alive)
+        if not done:  # It was in the middle of a hand-over.
+            self.start()
+            self.cluster.wait(lambda: self.serving)
+            self.checkpoint()
 
     def _worker(self, name: str) -> Worker:
         def duration_s() -> float:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from paxos.consensus.membership import Membership, MemberType, is_majority, is_membership
 from paxos.errors import OutcomeUnknown
+from paxos.sim.client import Task
 from paxos.sim.cluster import ROOMY, TINY, Cluster
 from paxos.sim.faults import Faults
 from paxos.sim.host import Host
@@ -108,13 +109,28 @@ def _heal_a_majority(cluster: Cluster, lost: set[str]) -> None:
         if name not in healed and random.random() < 0.5:
             cluster[name].kill()
     client = cluster.client(timeout_s=PROGRESS_S)
-    for call in (partial(client.save, "healed", True), partial(client.read, "healed")):
+
+    def attempt(call: Callable[[], Task]) -> Exception | None:
         task = call()
         while not task.done:
             cluster.run(0.02)
             heal(audit.membership)  # A change that was in flight may call for one more.
-        if task.error:
-            raise Violation(f"the majority {', '.join(healed)} made no progress: {task.error}")
+        return task.error
+
+    for call in (partial(client.save, "healed", True), partial(client.read, "healed")):
+        error = attempt(call)
+        if error and (known := _latest_known(cluster, healed)).voters != audit.membership.voters:
+            # Only nodes that are down know that the last change was chosen. Until one of the
+            # new voters does, the cluster still depends on a majority of the old.
+            heal(known)
+            error = attempt(call)
+        if error:
+            raise Violation(f"the majority {', '.join(healed)} made no progress: {error}")
+
+
+def _latest_known(cluster: Cluster, names: list[str]) -> Membership:
+    replicas = [cluster[name].replica for name in names if cluster[name].serving]
+    return max(replicas, key=lambda replica: replica.executor.applied).membership
 
 
 def _heal_all(cluster: Cluster) -> None:

@@ -39,6 +39,7 @@ class Admission:
         self._replica = replica
         self._requests: list[_Request] = []
         self._released_a_tick_ago = 0
+        self._just_removed = False
 
     # Asking
 
@@ -80,6 +81,10 @@ class Admission:
         if replica.leader:
             self._promote(replica.leader)
         self._released_a_tick_ago = replica.acceptor.released
+        # Until the others have a leader, they may need this node to learn of its own removal.
+        if self._just_removed and replica.router.leader() in replica.membership.voters:
+            self._just_removed = False
+            log.warn("This node has been removed from the cluster, and may be stopped")
 
     def _granted(self, request: _Request) -> bool:
         leader = self._replica.router.leader()
@@ -174,8 +179,7 @@ class Admission:
     def changed(self, earlier: Membership) -> None:
         replica = self._replica
         if replica.id in replica.membership.retired:
-            if replica.id not in earlier.retired:
-                log.warn("This node has been removed from the cluster, and may be stopped")
+            self._just_removed |= replica.id not in earlier.retired
             return
         names = [
             f"{member.name}={member.address}{'' if member.voting else ' (no vote)'}"
