@@ -26,6 +26,8 @@ class SteadyClock:
     def __init__(self, reactor: Any, fail: Callable[[Exception], object]) -> None:
         self._reactor = reactor
         self._fail = fail
+        # The daemon's reactor has a quicker way than an embedding program's.
+        self._end_turn = getattr(reactor, "call_at_end_of_turn", partial(reactor.callLater, 0))
         self._timers: list[tuple[float, int, Callable[[], object]]] = []
         self._order = itertools.count()
         self._alarm: Any = None
@@ -43,7 +45,7 @@ class SteadyClock:
         if delay_s <= 0:
             if not self._soon:
                 self._soon_at = steady_now()
-                self._soon_alarm = self._reactor.callLater(0, self._run_soon)
+                self._soon_alarm = self._end_turn(self._run_soon)
             self._soon.append(callback)
             return
         due = steady_now() + delay_s

@@ -40,38 +40,38 @@ class AsyncClient(BaseClient):
                 task.cancel()
             await asyncio.gather(*self._tasks, asyncio.sleep(0), return_exceptions=True)
 
-    async def _run(self, steps: Steps[T]) -> T:
-        loop = asyncio.get_running_loop()
-        if loop is not self._loop:  # the first call, a second `asyncio.run`, or a forked child
-            self._loop, self._tasks = loop, set()
-            self._core = self._new_core(_LoopClock(loop), self._dial)
-        try:
-            step = next(steps)
-            while True:
-                try:
-                    if isinstance(step, Sleep):
-                        result = None
-                        await asyncio.sleep(step.delay_s)
-                        if self._closed:
-                            raise Unavailable(CLOSED)
-                    else:
-                        future: asyncio.Future[Any] = asyncio.Future(loop=loop)
-                        self._core.submit(step, partial(_settle, future))
-                        result = await future
-                except (PaxosError, asyncio.CancelledError) as error:
-                    step = steps.throw(error)
-                else:
-                    step = steps.send(result)
-        except StopIteration as stop:
-            value: T = stop.value
-            return value
-
     @staticmethod
-    def _method(steps: Callable[..., Steps[Any]]) -> Callable[..., Any]:
+    def _method(make_steps: Callable[..., Steps[Any]]) -> Callable[..., Any]:
         async def method(self: "AsyncClient", *args: Any, **kwargs: Any) -> Any:
-            return await self._run(steps(self, *args, **kwargs))
+            steps = make_steps(self, *args, **kwargs)
+            loop = asyncio.get_running_loop()
+            if loop is not self._loop:  # the first call, a second `asyncio.run`, or a forked child
+                self._loop, self._tasks = loop, set()
+                self._core = self._new_core(_LoopClock(loop), self._dial)
+            try:
+                step = next(steps)
+                while True:
+                    try:
+                        if isinstance(step, Sleep):
+                            result = None
+                            await asyncio.sleep(step.delay_s)
+                            if self._closed:
+                                raise Unavailable(CLOSED)
+                        else:
+                            future: asyncio.Future[Any] = asyncio.Future(loop=loop)
+                            self._core.submit(step, partial(_settle, future))
+                            result = await future
+                    except (PaxosError, asyncio.CancelledError) as error:
+                        step = steps.throw(error)
+                    else:
+                        step = steps.send(result)
+            except StopIteration as stop:
+                return stop.value
 
         return method
+
+    # A coroutine that only awaited another would cost a tenth of a pipelined call.
+    _run = _method(lambda self, steps: steps)
 
     def _stream(self, steps: StreamSteps[T]) -> AsyncStream[T]:
         return AsyncStream(self, steps)

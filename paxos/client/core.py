@@ -42,6 +42,7 @@ from paxos.wire.client import (
     READ_MODES,
     REGISTRATION,
     is_readable,
+    opening,
     with_items,
 )
 from paxos.wire.frames import FrameError, FrameReader, frame, pack, unpack
@@ -53,6 +54,8 @@ PARTING_S = 1.0  # how long a node that has refused gets to account for the othe
 WATCHER_JITTER_S = 0.1
 CLOSED = "the client is closed"
 HUNG_UP = "it closed the connection"
+
+_READS = {mode: opening("read", mode) for mode in READ_MODES}
 
 Done = Callable[[PaxosError | None, Any], object]
 
@@ -90,6 +93,7 @@ class Core:
         self._refused: dict[int, Call] = {}
         self._next_deadline = math.inf
         self._flush_due = self._ticking = self._backing_off = False
+        self._alone = False  # the last call was the only one in progress
         self._reset_link()
 
     def _reset_link(self) -> None:
@@ -125,7 +129,15 @@ class Core:
             self._next_deadline = deadline
         call.deadline, call.done, call.doubt = deadline, done, False
         self._queued[call.mode].append((number, call))
-        if not self._flush_due:
+        if self._flush_due:
+            self._alone = False
+        elif self._writing or self._asking or not self._welcomed:
+            self._alone = False
+            self._flush_soon()
+        elif self._alone:
+            self._flush()  # this caller makes one call at a time, so there is none to wait for
+        else:
+            self._alone = True
             self._flush_soon()
         if not self._ticking:
             self._tick_soon(now)
@@ -183,30 +195,33 @@ class Core:
             frames: list[bytes] = []
             for mode, queue in self._queued.items():
                 if queue:
-                    frames += map(frame, self._payloads(mode, queue))
+                    self._add_frames(frames, mode, queue)
             if frames:
                 self._link.send(b"".join(frames))
 
-    def _payloads(self, mode: str, queue: deque[tuple[int, Call]]) -> Iterator[bytes]:
-        if mode in READ_MODES:
+    def _add_frames(self, frames: list[bytes], mode: str, queue: deque[tuple[int, Call]]) -> None:
+        if mode in _READS:
             while queue:
-                yield with_items(["read", mode], _batch(queue, self._asking, MAX_FRAME_REQUESTS))
+                items = _batch(queue, self._asking, MAX_FRAME_REQUESTS)
+                frames.append(frame(with_items(_READS[mode], items)))
         elif mode == "admin":
             while queue:
                 number, call = queue.popleft()
                 self._asking[number] = call
-                yield pack(["admin", number, *call.body])
+                frames.append(frame(pack(["admin", number, *call.body])))
         elif self._client_id is not None:
+            writing = self._writing
             while queue and self._writing_bytes < WINDOW_BYTES:
-                room = min(MAX_CONNECTION_REQUESTS - len(self._writing), MAX_FRAME_REQUESTS)
+                room = min(MAX_CONNECTION_REQUESTS - len(writing), MAX_FRAME_REQUESTS)
                 if not room:
                     break
-                items = _batch(queue, self._writing, room)
+                items = _batch(queue, writing, room)
                 self._writing_bytes += sum(map(len, items))
-                yield with_items(["write", self._client_id, next(iter(self._writing))], items)
+                start = opening("write", self._client_id, next(iter(writing)))
+                frames.append(frame(with_items(start, items)))
         elif not self._registering:
             self._registering = True
-            yield pack(["register", self._random.randbytes(NONCE_BYTES)])
+            frames.append(frame(pack(["register", self._random.randbytes(NONCE_BYTES)])))
 
     # What the link reports
 
@@ -217,10 +232,12 @@ class Core:
     def received(self, data: bytes) -> None:
         self._silent_s = 0.0
         reader = self._reader
-        reader.feed(data)
         try:
-            while reader is self._reader and (payload := reader.next(MAX_REPLY_BYTES)) is not None:
+            payload = reader.next(MAX_REPLY_BYTES, data)
+            while payload is not None:
                 self._handle(unpack(payload))
+                more = reader.unread and reader is self._reader
+                payload = reader.next(MAX_REPLY_BYTES) if more else None
         except FrameError as error:
             self.lost(str(error))
         if self._parting:
@@ -259,7 +276,7 @@ class Core:
 
     def _handle(self, message: Any) -> None:
         match message:
-            case ["results", list(results)]:
+            case ["results", results] if type(results) is list:
                 self._handle_results(results)
             case ["alive"]:
                 pass
@@ -372,12 +389,13 @@ def _batch(queue: deque[tuple[int, Call]], sent: dict[int, Call], room: int) -> 
     """Move one frame's worth of calls from `queue` to `sent`. A large one travels alone."""
     items: list[bytes] = []
     size = 0
-    for _ in range(min(room, len(queue))):
+    while queue and room:
         number, call = queue[0]
         size += len(call.packed)
         if size > BATCH_BYTES and items:
             break
         queue.popleft()
+        room -= 1
         sent[number] = call
         items.append(call.packed)
     return items

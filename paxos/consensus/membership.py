@@ -74,4 +74,4 @@ def majority(voters: Collection[str]) -> int:
 
 
 def is_majority(nodes: Collection[str], voters: Collection[str]) -> bool:
-    return sum(voter in nodes for voter in voters) >= majority(voters)
+    return sum(map(nodes.__contains__, voters)) >= majority(voters)

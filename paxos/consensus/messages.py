@@ -69,11 +69,15 @@ class Accept(Request):
 
 @frozen
 class Accepted(Reply):
-    """Phase 2b. It names each holder of a grant from this acceptor, with the seconds left."""
+    """Phase 2b. It names each holder of a grant from this acceptor, with the seconds left.
+
+    An `eager` acceptor has clients waiting, and asks to hear of releases at once.
+    """
 
     ballot: Ballot
     slot: int
     holders: tuple[tuple[str, float], ...] = ()
+    eager: bool = False
 
 
 @frozen
@@ -159,7 +163,7 @@ class Invalidated(Reply):
 
 @frozen
 class Forward(Request):
-    entries: tuple[bytes, ...]
+    entries: tuple[tuple[bytes, int], ...]  # each with its weight
     relay: bool
 
 

@@ -1,5 +1,7 @@
 """Every interval in the protocol, under one scale."""
 
+from functools import cached_property
+
 from attrs import field, frozen, validators
 
 # Local reads assume that no clock runs more than this much faster than another.
@@ -10,25 +12,25 @@ DRIFT_MARGIN = 0.05
 class Timing:
     scale: float = field(default=1.0, validator=validators.gt(0))
 
-    @property
+    @cached_property
     def heartbeat_s(self) -> float:
         return 0.05 * self.scale
 
-    @property
+    @cached_property
     def election_s(self) -> float:
         """The shortest election time-out. The longest is twice this."""
         return 0.15 * self.scale
 
-    @property
+    @cached_property
     def term_s(self) -> float:
         return 0.2 * self.scale
 
-    @property
+    @cached_property
     def invalidate_s(self) -> float:
         """How long a chosen slot waits for a holder's Accepted before Invalidate is sent."""
         return 0.005 * self.scale
 
-    @property
+    @cached_property
     def patience_s(self) -> float:
         """How long a node goes without a majority before it takes itself to be cut off."""
         return 0.6 * self.scale

@@ -3,6 +3,7 @@
 from paxos import limits
 
 _KEYS_PER_ITEM = 4  # Passing over a key costs about a quarter as much as returning a document.
+_KEYS_PER_SEARCH = 16  # A step into the past may decode a whole run of changes.
 
 
 class Page:
@@ -17,6 +18,9 @@ class Page:
     def passed(self, keys: int = 1, size: int = 0) -> None:
         self._steps -= keys
         self._bytes -= size
+
+    def searched(self) -> None:
+        self._steps -= _KEYS_PER_SEARCH
 
     def decoded(self, size: int) -> None:
         self._steps -= _KEYS_PER_ITEM

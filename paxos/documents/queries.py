@@ -7,15 +7,8 @@ from paxos import limits, selectors
 from paxos.documents.history import History
 from paxos.documents.labels import LabelIndex
 from paxos.documents.page import Page
-from paxos.documents.versions import (
-    LABELS,
-    OLD_LABELS,
-    PREVIOUS,
-    REVISION,
-    VALUE,
-    Row,
-    Versions,
-)
+from paxos.documents.row import LABELS, OLD_LABELS, REVISION, VALUE, Row
+from paxos.documents.versions import Versions, decode
 from paxos.errors import InvalidRequest, NotFound, Unavailable
 from paxos.machine.base import NotYet
 from paxos.machine.encoding import unpack
@@ -35,12 +28,12 @@ class Queries:
         if at is None:
             row = self._versions.latest(key)
         # A version can outlive the history around it, and a merge needs no more than that.
-        elif not (row := self._versions.exactly(key, at)):
-            row = self._versions.as_of(key, self._kept(at), Page())
+        elif not (row := self._versions.exactly(key, at, Page())):
+            row = self._versions.as_of(self._versions.latest(key), self._kept(at), Page())
         if row is None or row[VALUE] is None:
             when = "" if at is None else f" at revision {at}"
             raise NotFound(f"no document {name!r}{when}", key=name)
-        return self._document(key, row)
+        return self._document(row)
 
     def read_many(self, names: list[str], at: int | None = None) -> list[Any]:
         at = self._kept(at)
@@ -49,9 +42,8 @@ class Queries:
         for name in names:
             if page.full:
                 break
-            key = name.encode()
-            row = self._versions.as_of(key, at, page)
-            found.append(self._document(key, row, page) if row and row[VALUE] else None)
+            row = self._versions.as_of(self._versions.latest(name.encode(), page), at, page)
+            found.append(self._document(row, page) if row and row[VALUE] else None)
         return [at, found]
 
     def listing(self, prefix: str, options: dict[str, Any] = _NONE) -> list[Any]:
@@ -64,21 +56,29 @@ class Queries:
         # as long as no key has vanished without trace, and each version that it needs is there.
         if not start or at is None or indexed or at < self._history.forgotten:
             at = self._kept(at)
-        candidates: Iterator[tuple[bytes, int, bool]]
-        if indexed:
-            candidates = self._index.search(indexed, prefix.encode(), start, at)
-        else:
-            candidates = ((key, 0, True) for key in self._versions.keys(prefix.encode(), start))
         page, limit = Page(), options.get("limit", limits.PAGE_ITEMS)
+        candidates: Iterator[tuple[bytes, int, bytes | None]]
+        if indexed:
+            search = self._index.search(indexed, prefix.encode(), start, at)
+            head = self._versions.head
+            candidates = (
+                (key, work, head(key) if likely else None) for key, work, likely in search
+            )
+        else:
+            candidates = (
+                (key, 0, row) for key, row in self._versions.heads(prefix.encode(), start)
+            )
         found: list[Row] = []
-        for key, work, likely in candidates:
+        for key, work, stored in candidates:
             if page.full or len(found) == limit:
                 return [at, found, key.decode()]
-            row = self._versions.as_of(key, at, page) if likely else None
+            row = decode(stored, page)
+            if row and row[REVISION] > at:
+                row = self._versions.as_of(row, at, page)
             if row is None:
                 page.passed(work + 1)
             elif row[VALUE] is not None and selector.matches(row[LABELS]):
-                found.append([key.decode(), *self._document(key, row, page)])
+                found.append([key.decode(), *self._document(row, page)])
         return [at, found, None]
 
     def history(self, name: str, at: int | None = None) -> list[Any]:
@@ -88,13 +88,13 @@ class Queries:
             if row is None:
                 raise NotFound(f"no document {name!r}, now or in the kept history", key=name)
         else:
-            row = self._versions.exactly(key, at, page)
+            row = self._versions.exactly(key, at, Page())
         found = []
         while row:
-            found.append(self._document(key, row, page))
-            if page.full and row[PREVIOUS]:
-                return [found, row[PREVIOUS]]
-            row = self._versions.exactly(key, row[PREVIOUS], page)
+            found.append(self._document(row, page))
+            full, row = page.full, self._versions.before(row, page)
+            if full and row:
+                return [found, row[REVISION]]
         return [found, None]
 
     def watch(self, prefix: str, after: int | None, options: dict[str, Any] = _NONE) -> list[Any]:
@@ -119,7 +119,7 @@ class Queries:
             page.decoded(len(stored))
             row = unpack(stored)
             if selector is None or _selected(row[LABELS], selector):
-                found.append([key.decode(), *self._document(key, row, page)])
+                found.append([key.decode(), *self._document(row, page)])
             elif _selected(row[OLD_LABELS], selector):
                 # It has left the selection, which to this watcher is a deletion.
                 found.append([key.decode(), None, row[REVISION], 0, 0, None, 0])

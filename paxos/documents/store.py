@@ -4,9 +4,11 @@ A command tests all its conditions before its first change, so a failed one chan
 """
 
 from collections.abc import Callable, Iterable
+from operator import itemgetter
 from typing import Any
 
 from paxos.documents import checks
+from paxos.documents.changes import Changes
 from paxos.documents.history import History
 from paxos.documents.labels import LabelIndex
 from paxos.documents.locks import Locks
@@ -30,9 +32,10 @@ class DocumentStore(StateMachine):
 
     def open(self, state: State) -> None:
         super().open(state)
-        self._history = history = History(state)
+        self._changes = changes = Changes(state)
+        self._history = history = History(state, changes)
         index = LabelIndex(state, history)
-        self._versions = versions = Versions(state, history, index)
+        self._versions = versions = Versions(state, changes, history, index)
         self._locks = locks = Locks(state, history)
         self._sessions = sessions = Sessions(state, versions, locks, history)
         self._logs = logs = Logs(state, versions, history)
@@ -130,7 +133,7 @@ class DocumentStore(StateMachine):
     def due(self, now: float) -> Any:
         if self._sessions.any_due(now):
             return ["expire"]
-        return ["tidy"] if self._history.overfull() else None
+        return ["tidy"] if self._history.untidy() else None
 
     def end_batch(self) -> Iterable[str]:
         revision = self._versions.revision
@@ -141,6 +144,7 @@ class DocumentStore(StateMachine):
 
     def flush(self) -> None:
         self._versions.flush()
+        self._changes.flush()
         self._history.flush()
 
     def restored(self, floor: int) -> None:
@@ -176,7 +180,7 @@ class DocumentStore(StateMachine):
             self._require_revision(key, revision)
         self._sessions.require_room(_joining(changes))
         revision = self._versions.next_revision()
-        for verb, key, *arguments in changes:
+        for verb, key, *arguments in sorted(changes, key=itemgetter(1)):  # As watchers get them.
             if verb == "save" or self._versions.revision_of(key.encode()):
                 self._write(key, *arguments)
         return revision
@@ -186,10 +190,12 @@ class DocumentStore(StateMachine):
         return self._logs.append(name, values)
 
     def _write(self, key: str, value: bytes | None = None, options: dict[str, Any] = _NONE) -> None:
-        session = options.get("session", 0)
-        if session and type(session) is list:
-            session = session[0]
-        former = self._versions.write(key.encode(), value, options.get("labels"), session)
+        session, labels = 0, None
+        if options:
+            session, labels = options.get("session", 0), options.get("labels")
+            if type(session) is list:
+                session = session[0]
+        former = self._versions.write(key.encode(), value, labels, session)
         if former != session:
             self._sessions.move(key.encode(), former, session)
 

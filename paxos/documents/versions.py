@@ -1,42 +1,55 @@
 """Every kept version of every document.
 
-`versions` maps revision + key to a row, so writes append, a value is stored once, and a watch is
-a scan. `heads` maps a key to its latest revision, followed by all that the next write needs to
-know. A deletion is a version with no value. A large value lies in `blobs`, and its row holds only
-its size, so that passing over it costs little.
+`heads` maps a key to the row of its latest version, so a read is one look-up and a listing is one
+scan. Each row also goes into `changes`, where watches and searches of the past find it. A deletion
+is a version with no value. A larger value lies in `blobs`, once, and its row holds only its size.
 """
 
 from collections.abc import Iterator
 from typing import Any
 
+from msgpack import unpackb
+
+from paxos.documents.changes import Changes
 from paxos.documents.history import History
 from paxos.documents.labels import LabelIndex
 from paxos.documents.page import Page
-from paxos.machine.encoding import ordinal, packer, unpack
+from paxos.documents.row import (
+    NEVER_WRITTEN,
+    NUMBER,
+    OLD_LABELS,
+    PREVIOUS,
+    REVISION,
+    SESSION,
+    SKIPS,
+    VALUE,
+    VERSION,
+    WRITES,
+    Row,
+)
+from paxos.machine.encoding import ordinal, packer
 from paxos.machine.keys import end_of
 from paxos.storage.state import State
-
-# The fields of a row. Clients get those before OLD_LABELS.
-VALUE, REVISION, CREATED, VERSION, LABELS, SESSION, OLD_LABELS, PREVIOUS, SKIPS = range(9)
-Row = list[Any]
 
 # A row points back to the last 16th, 256th... write of its key, so a search of a busy key's past
 # takes a few dozen steps.
 _STRIDE = 16
-_INLINE_BYTES = 16 * 1024
-_NEVER_WRITTEN: tuple[Any, ...] = (0, 0, 0, None, 0, 0, (), 0)
+INLINE_BYTES = 512  # Above this, a second copy would cost more than a second row.
 
 
 class Versions:
-    def __init__(self, state: State, history: History, index: LabelIndex) -> None:
-        self._rows = state.table("versions")
+    def __init__(self, state: State, changes: Changes, history: History, index: LabelIndex) -> None:
         self._heads = state.table("heads")
+        self._heads.rereads = True
         self._blobs = state.table("blobs")
+        self._changes = changes
         self._history = history
         self._index = index
         self._pack = packer()
         self._counters = state.table("counters")
         self.revision = int.from_bytes(self._counters.get(b"revision") or b"")
+        self.head = self._heads.get
+        self.since = changes.since
 
     def next_revision(self) -> int:
         self.revision += 1
@@ -56,109 +69,124 @@ class Versions:
 
         Labels of None stay as they were.
         """
-        revision = self.revision
-        head = self._heads.get(key)
-        previous, created, version, old_labels, old_session, writes, skips, old_size = (
-            unpack(head[8:]) if head else _NEVER_WRITTEN
+        revision, history, number = self.revision, self._history, self._changes.count
+        old: Any = self._heads.get(key)
+        was, was_at, created, version, old_labels, old_session, _, previous, _, skips, writes = (
+            unpackb(old) if old else NEVER_WRITTEN
         )
-        at = revision.to_bytes(8)
-        history = self._history
-        if head and version:  # A deletion's row is dropped on its own account.
-            history.replaced.append(head[:8] + key)
-            history.replaced_bytes += old_size
-            if old_size > _INLINE_BYTES:
-                history.replaced_blobs.append(head[:8] + key)
+        if version:  # A deletion's row is dropped on its own account.
+            history.replaced += 1
+            history.replaced_bytes += len(key) + len(old)
+            if type(was) is int:
+                history.replaced_bytes += was
+                history.replaced_blobs.append(ordinal(previous))
+        held: bytes | int | None = value
         if value is None:
             created, version, labels = 0, 0, None
-            history.deleted.append((key, at))
+            history.deleted.append((key, number))
         else:
             created = created or revision
             version += 1
             if labels is None:
                 labels = old_labels or {}
+            if len(value) > INLINE_BYTES:
+                self._blobs.put(ordinal(number), value)
+                held = len(value)
         if labels or old_labels:
-            self._index.update(key, at, old_labels or {}, labels or {})
+            self._index.update(key, ordinal(revision), old_labels or {}, labels or {})
         writes += 1
         if not writes % _STRIDE:
-            skips = _moved_up(skips, writes, previous)
-        inline: bytes | int | None = value
-        size = len(key)
-        if value and len(value) > _INLINE_BYTES:
-            self._blobs.put(at + key, value)
-            inline = len(value)
-            size += inline
+            skips = _moved_up(skips, writes, was_at, previous)
         row = self._pack(
-            (inline, revision, created, version, labels, session, old_labels, previous, skips)
+            (
+                held,
+                revision,
+                created,
+                version,
+                labels,
+                session,
+                old_labels,
+                number,
+                previous,
+                skips,
+                writes,
+            )
         )
-        self._rows.put(at + key, row)
-        size += len(row)
-        self._heads.put(
-            key, at + self._pack((revision, created, version, labels, session, writes, skips, size))
-        )
+        self._heads.put(key, row)
+        self._changes.add(revision, key, row, old if previous < history.horizon else None)
         return old_session  # type: ignore[no-any-return]
 
     def revision_of(self, key: bytes) -> int:
         """The current document's revision, or 0 if there is none."""
-        head = self._heads.get(key)
-        if head is None:
-            return 0
-        revision, _, version, *_ = unpack(head[8:])
-        return revision if version else 0
+        row = self.latest(key)
+        return row[REVISION] if row and row[VERSION] else 0
 
     def session_of(self, key: bytes) -> int:
-        head = self._heads.get(key)
-        return unpack(head[8:])[4] if head else 0
+        row = self.latest(key)
+        return row[SESSION] if row else 0
 
     def latest(self, key: bytes, page: Page | None = None) -> Row | None:
-        head = self._heads.get(key)
-        return self._row(head[:8] + key, page) if head else None
+        return decode(self._heads.get(key), page)
 
-    def exactly(self, key: bytes, revision: int, page: Page | None = None) -> Row | None:
-        return self._row(ordinal(revision) + key, page)
+    def before(self, row: Row, page: Page) -> Row | None:
+        """The version that this one replaced, if it is kept."""
+        if row[WRITES] == 1 or row[REVISION] <= self._history.dropped:
+            return None
+        changes = self._changes
+        page.searched()
+        return decode(changes.row(row[PREVIOUS]) or changes.replaced(row[NUMBER]), page)
 
-    def as_of(self, key: bytes, revision: int, page: Page) -> Row | None:
-        """The last version at or before `revision`."""
-        row = self.latest(key, page)
-        while row and row[REVISION] > revision:
-            if not row[PREVIOUS]:
-                return None
-            hops = (hop for hop in row[SKIPS] if hop > revision)
-            row = self.exactly(key, min(hops, default=row[PREVIOUS]), page)
-            if row is None:
-                # Within the kept history, only a deletion can have been dropped.
-                self._history.require(revision)
-        return row
+    def exactly(self, key: bytes, revision: int, page: Page) -> Row | None:
+        row = self._back_to(revision, self.latest(key, page), page)
+        return row if row and row[REVISION] == revision else None
 
-    def document(self, key: bytes, row: Row, page: Page | None = None) -> Row:
+    def as_of(self, head: Row | None, revision: int, page: Page) -> Row | None:
+        """A key's last version at or before `revision`, found from its latest."""
+        row = self._back_to(revision, head, page)
+        if row is None or row[REVISION] <= revision:
+            return row
+        if row[WRITES] > 1:  # Within the kept history, only a deletion can have been dropped.
+            self._history.require(revision)
+        return None
+
+    def document(self, row: Row, page: Page | None = None) -> Row:
         """What a client gets of a row."""
         if type(row[VALUE]) is int:
             if page:
                 page.passed(size=row[VALUE])
-            row[VALUE] = self._blobs.get(ordinal(row[REVISION]) + key)
+            row[VALUE] = self._blobs.get(ordinal(row[NUMBER]))
         return row[:OLD_LABELS]
 
-    def keys(self, prefix: bytes, start: bytes) -> Iterator[bytes]:
-        """Keys in order, recently deleted ones too."""
-        return (key for key, _ in self._heads.scan(max(prefix, start), end_of(prefix)))
+    def heads(self, prefix: bytes, start: bytes) -> Iterator[tuple[bytes, bytes]]:
+        """Keys in order, recently deleted ones too, each with its encoded row."""
+        return self._heads.scan(max(prefix, start), end_of(prefix))
 
-    def since(self, after: int) -> Iterator[tuple[int, bytes, bytes]]:
-        """Revision, key and encoded row of each change, in order."""
-        for place, stored in self._rows.scan(ordinal(after + 1), b"\xff"):
-            yield int.from_bytes(place[:8]), place[8:], stored
-
-    def _row(self, place: bytes, page: Page | None) -> Row | None:
-        stored = self._rows.get(place)
-        if stored is None:
-            return None
-        if page:
-            page.decoded(len(stored))
-        row: Row = unpack(stored)
+    def _back_to(self, revision: int, row: Row | None, page: Page) -> Row | None:
+        """The last version at or before `revision`; failing that, a later one."""
+        while row and row[REVISION] > revision:
+            skips = row[SKIPS]
+            hops = [skips[at + 1] for at in range(0, len(skips), 2) if skips[at] > revision]
+            if hops:
+                page.searched()
+            earlier = decode(self._changes.row(min(hops)), page) if hops else self.before(row, page)
+            if earlier is None:
+                break
+            row = earlier
         return row
 
 
-def _moved_up(skips: list[int], writes: int, previous: int) -> list[int]:
+def decode(stored: bytes | None, page: Page | None) -> Row | None:
+    if stored is None:
+        return None
+    if page:
+        page.decoded(len(stored))
+    row: Row = unpackb(stored)
+    return row
+
+
+def _moved_up(skips: list[int], writes: int, revision: int, number: int) -> list[int]:
     levels = 0
     while not writes % _STRIDE:
         writes //= _STRIDE
         levels += 1
-    return [previous] * levels + skips[levels:]
+    return [revision, number] * levels + skips[2 * levels :]

@@ -25,7 +25,7 @@ class ClientRecord:
 
     def forget_below(self, lowest: int) -> None:
         results = self.results
-        if lowest - self.lowest < len(results):
+        if lowest - self.lowest <= len(results):
             if self.sizes:
                 self.size -= sum(self.sizes.pop(number, 0) for number in range(self.lowest, lowest))
             for number in range(self.lowest, lowest):

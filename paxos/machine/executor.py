@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from math import inf, nextafter
 from typing import Any
 
+from msgpack import unpackb
 from twisted.logger import Logger
 
 from paxos import limits
@@ -18,7 +19,6 @@ from paxos.machine.base import StateMachine
 from paxos.machine.clients import ClientRecords
 from paxos.machine.encoding import as_sent, ordinal, packer, unpack
 from paxos.machine.failures import failure
-from paxos.machine.weight import weigh
 from paxos.storage.state import State
 
 log = Logger()
@@ -95,14 +95,6 @@ class Executor:
             return set()
         return _keys(self.machine.touches, map(unpack, unpack(batch)[1]))
 
-    def weight(self, entry: bytes) -> int:
-        """Of the entry's bulk commands."""
-        if self.machine is None:
-            return 0
-        message = unpack(entry)
-        writes = message[3] if message[0] == "write" else ()
-        return sum([weigh(self.machine, command) for _, command in writes])
-
     def due(self, now: float) -> bytes | None:
         """An entry that the leader should propose now, if the machine has one."""
         if self.machine is None:
@@ -130,7 +122,7 @@ class Executor:
             # Time all but stands still: just enough moves that no other batch seems to follow it.
             stamp = nextafter(self.stamp, inf)
         machine.now = self.stamp = max(self.stamp, stamp)
-        entries = [unpack(entry) for entry in encoded]
+        entries = [unpackb(entry, strict_map_key=False) for entry in encoded]
         # Judged first, because a machine is free to take its commands apart.
         watching = self.watching
         changed = _keys(machine.wakes, entries) if watching else None
@@ -138,7 +130,7 @@ class Executor:
         machine.state.writable = True
         for index, entry in enumerate(entries):
             if entry[0] == "write":
-                answers.append((entry[1], self._write(machine, *entry[1:])))
+                answers.append((entry[1], self._write(machine, entry[1], entry[2], entry[3])))
             elif entry[0] == "register":
                 # The slot makes the id new even if this entry is a late copy of an old one.
                 client_id = entry[1] + ordinal(slot) + index.to_bytes(4)

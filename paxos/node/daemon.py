@@ -15,6 +15,7 @@ from twisted.python import usage
 
 from paxos.machine.loading import load_machine
 from paxos.node.config import StartError
+from paxos.node.reactor import install
 from paxos.node.service import NodeService
 from paxos.storage.folder import Folder
 
@@ -61,6 +62,7 @@ class Daemon(MultiService):
             )
         except (StartError, ValueError) as error:
             sys.exit(f"paxos: {error}")
+        install()
         self._service.on_open = Folder.record_crashes
         self._service.on_failure = self._exit
         self._service.setServiceParent(self)  # type: ignore[no-untyped-call]

@@ -1,5 +1,6 @@
 """Frames over a Twisted transport, for peers and clients alike."""
 
+from collections.abc import Callable
 from typing import Any
 
 from twisted.internet import tcp
@@ -24,6 +25,7 @@ class FramedProtocol(Protocol):
         self.closed = False
         self._reader = FrameReader()
         self._tcp: Any = None
+        self._send: Callable[[bytes], int] | None = None  # the socket's own, unless under TLS
         self.paused = False
         self._successor: FramedProtocol | None = None
 
@@ -44,26 +46,28 @@ class FramedProtocol(Protocol):
         if self.closed:
             return
         data = frame(payload)
-        if self._tcp is self.transport and not self.backlog_bytes:
-            # `write` would wait for the next turn of the loop. It also gets to meet any error.
-            sent = self._tcp.writeSomeData(data)
-            if isinstance(sent, int):
-                data = data[sent:]
-        if data:
-            self.transport.write(data)
+        if self._send is not None and not self.backlog_bytes:
+            # `write` would wait for the next turn of the loop.
+            try:
+                sent = self._send(data)
+            except OSError:
+                sent = 0  # the transport meets the error in its turn
+            if sent == len(data):
+                return
+            data = data[sent:]
+        self.transport.write(data)
 
     @property
     def backlog_bytes(self) -> int:
         """Sent, but not yet taken by the operating system."""
-        if self._tcp is None:
-            return 0
+        tcp = self._tcp
         # Twisted has no public way to ask.
-        return int(len(self._tcp.dataBuffer) - self._tcp.offset + self._tcp._tempDataLen)
+        return 0 if tcp is None else len(tcp.dataBuffer) - tcp.offset + tcp._tempDataLen
 
     @property
     def unread_bytes(self) -> int:
         """Received, but not yet given to `frame_received`."""
-        return len(self._reader)
+        return len(self._reader.unread)
 
     def pause_reading(self) -> None:
         if not self.paused and not self.closed:
@@ -109,6 +113,8 @@ class FramedProtocol(Protocol):
         if isinstance(inner, tcp.Connection):
             self._tcp = inner
             inner.setTcpNoDelay(True)
+            if inner is transport:
+                self._send = self._tcp.getHandle().send
         self.transport.registerProducer(self, True)
         self.connected = True
         self.connectionMade()  # type: ignore[no-untyped-call]
@@ -117,16 +123,17 @@ class FramedProtocol(Protocol):
         if self._successor is not None:
             self._successor.dataReceived(data)
             return
-        self._reader.feed(data)
         try:
-            while self._reader and not self.paused and not self.closed:
-                payload = self._reader.next(self.max_frame_bytes)
+            while not self.paused and not self.closed and (data or self._reader.unread):
+                payload, data = self._reader.next(self.max_frame_bytes, data), b""
                 if payload is None:
                     self.frame_incomplete()
                     return
                 self.frame_received(payload)
         except FrameError as error:
             self.bad_frame(str(error))
+        if data:
+            self._reader.unread += data
 
     def connectionLost(self, reason: Failure = connectionDone) -> None:
         self.closed, self.connected = True, False
@@ -134,7 +141,7 @@ class FramedProtocol(Protocol):
         self._reader = FrameReader()
         if self._tcp is not None:
             self._tcp.dataBuffer, self._tcp._tempDataBuffer = b"", []
-            self._tcp = None
+            self._tcp = self._send = None
         if self._successor is not None:
             self._successor.connectionLost(reason)
 

@@ -75,7 +75,7 @@ class Maintenance:
         if snapshot := self._find(token, node).snapshot:
             return snapshot.slot
         if propose:
-            self._replica.submit(msgpack.packb(["mark", token]))
+            self._replica.router.submit(msgpack.packb(["mark", token]))
         return None
 
     def _take(self, token: bytes) -> None:

@@ -84,6 +84,7 @@ class Peers:
             self._forget(peer)
 
     def send(self, ids: Iterable[str], message: Message) -> None:
+        """Whoever has no link is passed over, as this node is."""
         payload = None
         for peer_id in ids:
             peer = self._peers.get(peer_id)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from random import Random
 
-from paxos.storage.backend import Change, Row
+from paxos.storage.backend import Row
 from paxos.storage.folder import Identity, load_identity, save_identity
 
 SECTOR_BYTES = 512
@@ -156,8 +156,9 @@ class Backend:
     def view(self) -> View:
         return View(self.rows)
 
-    def write(self, changes: Iterable[Change]) -> None:
-        self._uncommitted.update(changes)
+    def write(self, rows: Iterable[tuple[bytes, bytes]], deleted: Iterable[bytes] = ()) -> None:
+        self._uncommitted.update(dict.fromkeys(deleted))
+        self._uncommitted.update(rows)
 
     def commit(self) -> None:
         self._disk.before_change()

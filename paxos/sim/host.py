@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import errno
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import partial
 from random import Random
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -38,7 +38,7 @@ class ObservedReplica(Replica):
         super().__init__(clock=clock, **arguments)
         self._audit.recovered(self)
 
-    def broadcast(self, to: Iterable[str], message: Message) -> None:
+    def broadcast(self, to: Collection[str], message: Message) -> None:
         recipients = list(to)
         self._audit.sending(self, recipients, message)
         if self._cluster.mail.rules:

@@ -5,7 +5,6 @@ from typing import Protocol
 
 Stored = bytes | memoryview  # Valid until the view is closed.
 Row = tuple[Stored, Stored]
-Change = tuple[bytes, bytes | None]  # None deletes.
 
 
 class View(Protocol):
@@ -23,8 +22,8 @@ class View(Protocol):
 
 
 class Writer(Protocol):
-    def write(self, changes: Iterable[Change]) -> None:
-        """Add to the open transaction, beginning one if need be."""
+    def write(self, rows: Iterable[tuple[bytes, bytes]], deleted: Iterable[bytes] = ()) -> None:
+        """Add to the open transaction, beginning one if need be. No key may come twice."""
 
     def commit(self) -> None:
         """Make it durable, all or nothing."""

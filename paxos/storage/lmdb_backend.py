@@ -8,7 +8,7 @@ from pathlib import Path
 import lmdb
 from lmdb.verify import VerifyError, verify
 
-from paxos.storage.backend import Change, Row, Stored
+from paxos.storage.backend import Row, Stored
 from paxos.storage.disk import Damage, sync_folder
 
 STATE_FILE = "state.mdb"
@@ -66,16 +66,15 @@ class _File:
         size = (self.env.info()["last_pgno"] + 1) * self.env.stat()["psize"]
         return max(0, size - self.path.stat().st_size)
 
-    def write(self, changes: Iterable[Change]) -> None:
+    def write(self, rows: Iterable[tuple[bytes, bytes]], deleted: Iterable[bytes] = ()) -> None:
         with _writing(self.path):
             if self._transaction is None:
                 self._transaction = self.env.begin(write=True)
-            put, delete = self._transaction.put, self._transaction.delete
-            for key, value in changes:
-                if value is None:
-                    delete(key)
-                else:
-                    put(key, value)
+            delete = self._transaction.delete
+            for key in deleted:
+                delete(key)
+            with self._transaction.cursor() as cursor:
+                cursor.putmulti(rows)
 
     def commit(self) -> None:
         transaction, self._transaction = self._transaction, None
@@ -161,8 +160,8 @@ class LmdbBackend:
     def view(self) -> _View:
         return _View(self._file)
 
-    def write(self, changes: Iterable[Change]) -> None:
-        self._file.write(changes)
+    def write(self, rows: Iterable[tuple[bytes, bytes]], deleted: Iterable[bytes] = ()) -> None:
+        self._file.write(rows, deleted)
 
     def commit(self) -> None:
         self._file.commit()

@@ -91,10 +91,11 @@ class AcceptorLog:
             self._open.value_bytes += len(value)
 
     def release(self, through: int) -> None:
-        for slot in range(self.released + 1, through + 1):
-            if slot not in self._ledger.unreleased:
+        ledger = self._ledger
+        for slot in range(ledger.released + 1, through + 1):
+            if slot not in ledger.unreleased:
                 raise RuntimeError(f"slot {slot} is released, but the log has no value for it")
-        if through > self.released:
+        if through > ledger.released:
             self._add((Kind.RELEASE, through))
 
     def skip(self, through: int) -> None:

@@ -10,7 +10,7 @@ import hashlib
 import re
 import struct
 from collections.abc import Iterator
-from enum import IntEnum
+from functools import lru_cache
 from typing import Any, NamedTuple
 from zlib import crc32
 
@@ -30,7 +30,9 @@ _HEADER = struct.Struct("<8sQQI")
 Record = tuple[Any, ...]
 
 
-class Kind(IntEnum):
+class Kind:
+    """Plain numbers: msgpack and the ledger take several times as long over an enum."""
+
     OPEN = 0  # (end of the previous segment, round, node, released, highest slot so far)
     CLOSE = 1  # (): the next segment exists
     PROMISE = 2  # (round, node)
@@ -66,8 +68,8 @@ class Segments:
 
     def encode(self, at: Position, records: list[Record]) -> bytes:
         body = msgpack.packb(records)
-        header = _HEADER.pack(self._salt_of(at.segment), at.offset, len(body), crc32(body))
-        return b"".join((header, body, bytes(_padded(len(body)) - len(header) - len(body))))
+        header = _HEADER.pack(_salt_of(at.segment, self._salt), at.offset, len(body), crc32(body))
+        return b"".join((header, body, bytes(-(_HEADER.size + len(body)) % SECTOR_BYTES)))
 
     def read(self, at: Position) -> tuple[Record, ...]:
         name = _name(at.segment)
@@ -76,7 +78,7 @@ class Segments:
             data
         ):
             data = self._disk.pread(name, at.offset, min(size, self._disk.size(name)))
-        group = _decode(memoryview(data), self._salt_of(at.segment), at.offset)
+        group = _decode(memoryview(data), _salt_of(at.segment, self._salt), at.offset)
         if group is None:
             raise Damage(f"{name} is damaged at byte {at.offset}")
         return group[0]
@@ -147,7 +149,7 @@ class Segments:
         self.write(Position(segment, 0), opening)
 
     def _scan_segment(self, number: int) -> Iterator[tuple[Position, tuple[Record, ...], int]]:
-        name, salt = _name(number), self._salt_of(number)
+        name, salt = _name(number), _salt_of(number, self._salt)
         data = self._disk.pread(name, 0, self._disk.size(name))
         view, offset = memoryview(data), 0
         while group := _decode(view[offset:], salt, offset):
@@ -163,9 +165,11 @@ class Segments:
         matches = map(LOG_FILE.fullmatch, self._disk.list())
         return [int(match[2]) for match in matches if match and match[1] == kind]
 
-    def _salt_of(self, segment: int) -> bytes:
-        # Neither what a recycled file held before, nor a user's value, can pass for a group.
-        return hashlib.blake2b(b"%d %b" % (segment, self._salt), digest_size=8).digest()
+
+@lru_cache(maxsize=8)
+def _salt_of(segment: int, salt: bytes) -> bytes:
+    # Neither what a recycled file held before, nor a user's value, can pass for a group.
+    return hashlib.blake2b(b"%d %b" % (segment, salt), digest_size=8).digest()
 
 
 def _decode(data: memoryview, salt: bytes, offset: int) -> tuple[tuple[Record, ...], int] | None:

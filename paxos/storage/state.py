@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
-from itertools import islice
+from itertools import chain, islice, starmap
+from operator import attrgetter
 
 from paxos.host import Worker
-from paxos.storage.backend import Backend, Change, View, Writer
+from paxos.storage.backend import Backend, View, Writer
 from paxos.storage.snapshot import BadSnapshot, Chunk, Snapshot, Tables, next_chunk
-from paxos.storage.stored import Checkpoint, change, header
+from paxos.storage.stored import Change, Checkpoint, header, write
 from paxos.storage.table import Layer, Table
 
 __all__ = ["Backend", "BadSnapshot", "Install", "Snapshot", "State", "Table"]
@@ -20,6 +21,7 @@ _SLICE_ROWS = 2000
 _INSTALL_COMMIT_BYTES = 16 << 20
 
 Done = Callable[[], object]
+_dirty_bytes = attrgetter("dirty_bytes")
 
 
 class State:
@@ -42,7 +44,7 @@ class State:
     @property
     def dirty_bytes(self) -> int:
         """About how much was written since the last checkpoint began."""
-        return sum(table.dirty_bytes for table in self._tables.values())
+        return sum(map(_dirty_bytes, self._tables.values()))
 
     def table(self, name: str) -> Table:
         if name not in self._tables:
@@ -60,16 +62,9 @@ class State:
             table.frozen, table.fresh, table.dirty_bytes = table.fresh, Layer(), 0
         frozen = [(table.prefix, table.frozen.rows) for table in self._tables.values()]
         last = header(applied, list(self._tables))
-
-        def changes() -> Iterator[Change]:
-            for prefix, rows in frozen:
-                for key in sorted(rows):
-                    value = rows[key]
-                    yield (prefix + key, None) if value is None else change(prefix + key, value)
-            yield last
-
+        changes = chain(chain.from_iterable(starmap(_in_order, frozen)), [last])
         count = 1 + sum(len(rows) for _, rows in frozen)
-        self._write_slice(changes(), count, 0, done)
+        self._write_slice(changes, count, 0, done)
 
     def snapshot(self, tables: Collection[str] | None = None) -> Snapshot:
         """Of the last checkpoint."""
@@ -105,7 +100,7 @@ class State:
         fresh = sum(len(table.fresh.rows) for table in self._tables.values())
         count = _SLICE_ROWS + 2 * (fresh - seen)
         self._worker.run(
-            partial(self._backend.write, islice(changes, count)),
+            partial(write, self._backend, islice(changes, count)),
             # An empty job in between gives the loop its turn.
             lambda _: self._worker.run(
                 lambda: None, lambda _: self._write_slice(changes, left - count, fresh, done)
@@ -120,7 +115,7 @@ class State:
     def _committed(self, done: Done, view: View) -> None:
         old, self._checkpoint = self._checkpoint, Checkpoint(view)
         for table in self._tables.values():
-            table.checkpoint, table.frozen = self._checkpoint, Layer()
+            table.rest_on(self._checkpoint)
         self._let_go(old)
         following, self._after_checkpoint = self._after_checkpoint, None
         self.checkpointing = following is not None
@@ -132,7 +127,7 @@ class State:
         def adopted(view: View) -> None:
             self._install = None
             for table in self._tables.values():
-                table.fresh, table.dirty_bytes = Layer(), 0
+                table.fresh, table.frozen, table.dirty_bytes = Layer(), Layer(), 0
             self._committed(done, view)
 
         if self.checkpointing:
@@ -145,6 +140,11 @@ class State:
         checkpoint.users -= 1
         if not checkpoint.users:  # On the worker, since it may free a whole replaced file.
             self._worker.run(checkpoint.view.close, lambda _: None)
+
+
+def _in_order(prefix: bytes, rows: dict[bytes, bytes | None]) -> Iterator[Change]:
+    keys = sorted(rows)
+    return zip(map(prefix.__add__, keys), map(rows.__getitem__, keys), strict=True)
 
 
 class Install:
@@ -167,9 +167,7 @@ class Install:
 
         def job() -> None:
             writer = self._staged()
-            writer.write(
-                change(prefix + key, value) for prefix, rows in tables for key, value in rows
-            )
+            write(writer, ((prefix + key, value) for prefix, rows in tables for key, value in rows))
             self._uncommitted_bytes += len(chunk)
             if self._uncommitted_bytes >= _INSTALL_COMMIT_BYTES:
                 self._uncommitted_bytes = 0
@@ -186,7 +184,7 @@ class Install:
         last = header(self._chunk.slot, list(self._state._tables))
 
         def job() -> View:
-            self._staged().write([last])
+            write(self._staged(), [last])
             self._staged().commit()
             self._state._backend.adopt()
             return self._state._backend.view()

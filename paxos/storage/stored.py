@@ -5,28 +5,40 @@ of the key, then a CRC of all three. A damaged key would make its row seem absen
 the keys on either side; the first CRC lets it do so however large their values are.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from operator import add
 from struct import Struct
 from zlib import crc32
 
 import msgpack
 
-from paxos.storage.backend import Change, Row, Stored, View
+from paxos.storage.backend import Row, Stored, View, Writer
 from paxos.storage.checksum import INTACT
 from paxos.storage.disk import Damage
 
 _CRC, _CRCS = Struct("<I").pack, Struct("<II").pack
 _HEADER_KEY = b"\0"  # Holds the slot and the tables' names. Tables are numbered from 1.
 
+Change = tuple[bytes, bytes | None]  # None deletes.
 
-def change(key: bytes, value: bytes) -> Change:
-    key_crc = crc32(key)
-    # Sealed in one copy: the value may be large, and this runs for every row.
-    return key, value + _CRCS(key_crc, crc32(_CRC(key_crc), crc32(value, key_crc)))
+
+def write(writer: Writer, changes: Iterable[Change]) -> None:
+    keys, values, deleted = [], [], []
+    for key, value in changes:
+        if value is None:
+            deleted.append(key)
+        else:
+            keys.append(key)
+            values.append(value)
+    # This runs for every row, so it is left to `map`. A large value is copied once, when reached.
+    key_crcs = list(map(crc32, keys))
+    row_crcs = map(crc32, map(_CRC, key_crcs), map(crc32, values, key_crcs))
+    sealed = map(add, values, map(_CRCS, key_crcs, row_crcs))
+    writer.write(zip(keys, sealed, strict=True), deleted)
 
 
 def header(slot: int, names: Sequence[str]) -> Change:
-    return change(_HEADER_KEY, msgpack.packb([slot, names]))
+    return _HEADER_KEY, msgpack.packb([slot, names])
 
 
 class Checkpoint:

@@ -45,9 +45,21 @@ class Table:
         self.fresh = Layer()
         self.frozen = Layer()  # On its way to disk.
         self.dirty_bytes = 0
+        # If set, the last checkpoint's changes stay in memory, as they are likely to be read.
+        self.rereads = False
+        self._recent: dict[bytes, bytes | None] = {}
+
+    def rest_on(self, checkpoint: Checkpoint) -> None:
+        """The checkpoint holds the frozen layer."""
+        self._recent = self.frozen.rows if self.rereads else {}
+        self.checkpoint, self.frozen = checkpoint, Layer()
 
     def get(self, key: bytes) -> bytes | None:
-        if key in (rows := self.fresh.rows) or key in (rows := self.frozen.rows):
+        if (
+            key in (rows := self.fresh.rows)
+            or key in (rows := self.frozen.rows)
+            or key in (rows := self._recent)
+        ):
             return rows[key]
         if len(key) > MAX_KEY_BYTES:
             return None

@@ -108,7 +108,7 @@ class Metrics(Collector):
         witnessing = replica.me.type == "witness" and replica.member and not replica.stopping
         if replica.refusal and not witnessing:
             return replica.refusal
-        if not replica.in_touch():
+        if not replica.view.in_touch():
             return "this node is not in touch with a majority of the cluster"
         if replica.status()["leader"] is None:
             return "the cluster has no leader"

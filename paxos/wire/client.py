@@ -20,20 +20,26 @@ WELCOME = pack(["welcome", VERSION])
 ALIVE = pack(["alive"])
 
 
-def with_items(head: list[Any], items: list[bytes]) -> bytes:
-    """The message `[*head, [*items]]`, from items that are already packed."""
-    empty = pack([*head, []])
-    array32 = b"\xdd" + len(items).to_bytes(4)
-    return b"".join([empty[:-1], array32, *items])
+def opening(*head: object) -> bytes:
+    """How the message `[*head, [...]]` begins, up to its count of items."""
+    return pack([*head, []])[:-1] + b"\xdd"  # an array with a 32-bit count
+
+
+def with_items(start: bytes, items: list[bytes]) -> bytes:
+    """The message with this `opening`, from items that are already packed."""
+    return b"".join([start, len(items).to_bytes(4), *items])
 
 
 def parse_request(payload: bytes) -> list[Any]:
     """A client's frame, if it has one of the right shapes. Commands are checked elsewhere."""
     message: list[Any] = unpack(payload) if len(payload) < KIB else _unpack_bounded(payload)
     match message:
-        case ["read", mode, list(requests)] if mode in READ_MODES:
+        # Class patterns would be neater, but take as long as all the rest.
+        case ["read", mode, requests] if mode in READ_MODES:
             _check_requests(requests)
-        case ["write", bytes(client_id), lowest, list(requests)] if _is_number(lowest):
+        case ["write", client_id, lowest, requests] if type(client_id) is bytes and _is_number(
+            lowest
+        ):
             if not NONCE_BYTES < len(client_id) <= MAX_CLIENT_ID_BYTES:
                 raise FrameError("a client id is the result of a registration")
             _check_requests(requests)
@@ -49,7 +55,7 @@ def parse_request(payload: bytes) -> list[Any]:
 def is_readable(request: bytes) -> bool:
     """Whether a node can unpack a frame that holds this packed `[number, body]`."""
     try:
-        _unpack_bounded(with_items(["write", b"", 0], [request]))
+        _unpack_bounded(with_items(opening("write", b"", 0), [request]))
     except FrameError:
         return False
     return True
@@ -82,8 +88,8 @@ def _is_number(number: object) -> bool:
     return type(number) is int and 0 < number < MAX_NUMBER
 
 
-def _check_requests(requests: list[Any]) -> None:
-    if not 0 < len(requests) <= MAX_FRAME_REQUESTS:
+def _check_requests(requests: Any) -> None:
+    if type(requests) is not list or not 0 < len(requests) <= MAX_FRAME_REQUESTS:
         raise FrameError(f"a frame holds 1 to {MAX_FRAME_REQUESTS:,} requests")
     last = 0
     for request in requests:

@@ -1,11 +1,14 @@
 """A frame is a 4-byte big-endian length, then that many bytes of msgpack."""
 
+from struct import Struct
 from typing import Any
 
 import msgpack
 
 LENGTH_BYTES = 4
 HARMLESS_BYTES = 1024  # msgpack believes no length above the payload's own
+
+_length = Struct(">I").unpack_from
 
 
 class FrameError(ValueError):
@@ -17,13 +20,15 @@ def frame(payload: bytes) -> bytes:
 
 
 def pack(message: object) -> bytes:
-    """For occasional messages. A busy path keeps a `msgpack.Packer` of its own."""
-    payload: bytes = msgpack.packb(message)
+    # The default buffer is far larger than most messages, and costs more than packing them.
+    payload: bytes = msgpack.Packer(buf_size=1024).pack(message)
     return payload
 
 
 def unpack(payload: bytes, **options: Any) -> Any:
     try:
+        if not options:  # merging none into the call doubles its cost
+            return msgpack.unpackb(payload, strict_map_key=False)
         return msgpack.unpackb(payload, strict_map_key=False, **options)
     except FrameError:
         raise
@@ -50,28 +55,27 @@ class FrameReader:
     """Cuts a stream into frames, in time linear in its length."""
 
     def __init__(self) -> None:
-        self._buffer = bytearray()
+        self.unread = bytearray()
 
-    def __len__(self) -> int:
-        return len(self._buffer)
-
-    def feed(self, data: bytes) -> None:
-        self._buffer += data
-
-    def next(self, max_bytes: int) -> bytes | None:
-        """The next whole frame's payload, if it has arrived."""
-        buffer = self._buffer
-        if len(buffer) < LENGTH_BYTES:
+    def next(self, max_bytes: int, data: bytes = b"") -> bytes | None:
+        """Take in `data`, and return the next whole frame's payload, if it has arrived."""
+        unread = self.unread
+        if not unread:
+            length = len(data) - LENGTH_BYTES
+            if 0 <= length <= max_bytes and length == _length(data)[0]:  # as most reads are
+                return data[LENGTH_BYTES:]
+        unread += data
+        if len(unread) < LENGTH_BYTES:
             return None
-        length = int.from_bytes(buffer[:LENGTH_BYTES])
+        length = _length(unread)[0]
         if length > max_bytes:
             raise FrameError(
                 f"a frame of {length:,} bytes is over the limit of {max_bytes:,}; "
                 "is the other end speaking another protocol, such as HTTP or TLS?"
             )
         end = LENGTH_BYTES + length
-        if len(buffer) < end:
+        if len(unread) < end:
             return None
-        payload = bytes(memoryview(buffer)[LENGTH_BYTES:end])
-        del buffer[:end]
+        payload = bytes(memoryview(unread)[LENGTH_BYTES:end])
+        del unread[:end]
         return payload

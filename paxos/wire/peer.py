@@ -9,7 +9,7 @@ from attrs import fields
 
 from paxos.consensus.ballot import Ballot
 from paxos.consensus.messages import Message, Promise
-from paxos.wire.frames import proved
+from paxos.wire.frames import pack, proved
 
 _TYPES: dict[str, Any] = {
     kind.__name__: kind
@@ -28,8 +28,7 @@ _BALLOTS = {
 
 
 def encode(message: Message) -> bytes:
-    packed: bytes = msgpack.packb(_FLATTEN[type(message)](message))
-    return packed
+    return pack(_FLATTEN[type(message)](message))
 
 
 def decode(payload: bytes) -> Message:

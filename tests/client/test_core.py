@@ -39,7 +39,7 @@ class World:
         return self
 
     def send(self, data):
-        self.reader.feed(data)
+        self.reader.unread += data
 
     def close(self):
         self.reader = None

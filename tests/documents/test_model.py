@@ -10,7 +10,7 @@ from paxos.documents.store import DocumentStore
 from support.machines import Copy
 
 KEYS = ["a", "a\0", "a/1", "a/2", "a/é", "ab", "b", "b/1", "\U0010ffff", "z" * 500]
-VALUES = [None, 0, "", bytes(16_380), bytes(20_000)]  # On each side of being stored apart.
+VALUES = [None, 0, "", bytes(509), bytes(510), bytes(20_000)]  # On each side of being stored apart.
 PREFIXES = ["", "", "a", "a/", "b", "c", "z" * 500]
 SELECTORS = ["", "x=1", "x", "!x", "x!=1", "x in (1,2),y=2", "x,y,x notin (2)", "y=1,x=1"]
 
@@ -123,8 +123,9 @@ def test_the_store_agrees_with_the_model(store, db, small_pages, tmp_path, seed,
     # Nothing leaks: with no documents and no history, the tables are empty.
     db.transact(delete=KEYS)
     db.set_retention(versions=0)
-    assert not any(map(store.rows, ("versions", "blobs", "heads", "labels", "journal")))
+    assert not any(map(store.rows, ("changes", "blobs", "heads", "labels", "journal")))
     assert db.retention()["kept_bytes"] == 0
+    assert KEYS[-1] not in repr(store.contents())
 
     # A replica that never checkpointed, restarted or answered a query is the same.
     other = Copy(tmp_path / "other", DocumentStore)

@@ -9,7 +9,8 @@ import pytest
 from paxos import AsyncClient, InvalidRequest, limits
 from paxos.documents.checks import check_value
 from paxos.documents.store import DocumentStore
-from paxos.node.clients.screening import screen
+from paxos.documents.versions import INLINE_BYTES
+from paxos.node.clients.screening import Screen
 from paxos.tls import Permit
 from paxos.wire import peer
 from paxos.wire.client import parse_request
@@ -34,18 +35,21 @@ def test_no_room_is_made_for_arrays_that_are_not_there(decode):
 
 def test_a_heavy_frame_is_divided_in_order():
     writes = [[number, BULK] for number in range(1, 11)]
-    screened = screen(pack(["write", b"c" * 28, 1, writes]), DocumentStore(), Permit("admin", ""))
-    assert [numbers for _, numbers in screened.entries] == [[1, 2, 3, 4], [5, 6, 7, 8], [9, 10]]
-    assert [each for entry, _ in screened.entries for each in unpack(entry)[3]] == writes
+    screen = Screen(DocumentStore(), Permit("admin", ""))
+    _, _, entries, _ = screen(pack(["write", b"c" * 28, 1, writes]))
+    assert [numbers for _, numbers, _ in entries] == [[1, 2, 3, 4], [5, 6, 7, 8], [9, 10]]
+    assert [weight for _, _, weight in entries] == [4000, 4000, 2000]
+    assert [each for entry, _, _ in entries for each in unpack(entry)[3]] == writes
 
 
 def test_the_journal_of_a_large_batch_is_stored_and_trimmed_in_parts(tmp_path):
     with contextlib.closing(Copy(tmp_path, DocumentStore)) as store:
-        store.batch(*[BULK] * 6)
+        large = [["save", key, pack(bytes(INLINE_BYTES))] for _, key, *_ in BULK[2]]
+        store.batch(*[["transact", {}, large]] * 6)
         assert store.rows("journal") == 2
         store.execute("retain", 0, 0)
         store.wait(1)
-        assert (store.rows("journal"), store.rows("versions")) == (0, 1000)
+        assert [store.rows(name) for name in ("journal", "changes", "blobs")] == [0, 0, 1000]
         assert store.query("retention")["kept_bytes"] == 0
 
 

@@ -1,5 +1,7 @@
 """The judge passes a true record of a run, and objects to each kind of false one."""
 
+from types import SimpleNamespace
+
 import pytest
 from attrs import evolve
 
@@ -7,7 +9,7 @@ from paxos.errors import Unavailable
 from paxos.sim.cluster import Cluster
 from paxos.sim.judge import DRAFT, judge
 from paxos.sim.scheduler import Violation
-from paxos.storage.stored import change
+from paxos.storage.stored import write
 
 
 @pytest.fixture
@@ -75,7 +77,7 @@ def test_a_call_that_ends_late(cluster):
 
 def test_a_replica_whose_state_differs(cluster):
     _, rows = cluster.audit.checkpoints[-1]
-    rows.update([change(max(rows), b"other")])
+    write(SimpleNamespace(write=lambda sealed, _: rows.update(sealed)), [(max(rows), b"other")])
     objects(cluster, "differs from the log's")
 
 

@@ -81,7 +81,7 @@ def test_a_backend_keeps_only_commits_and_its_views_stand_still():
     view = backend.view()
     backend.write([(b"b", b"2")])
     backend.reopen()
-    backend.write([(b"a", None), (b"c", b"3")])
+    backend.write([(b"c", b"3")], deleted=[b"a"])
     backend.commit()
     assert list(view.scan(b"")) == [(b"a", b"1")]
     assert list(backend.view().scan(b"")) == [(b"c", b"3")]

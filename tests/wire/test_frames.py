@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from paxos import errors, limits
 from paxos.wire.address import parse_address
-from paxos.wire.client import parse_request, with_items
+from paxos.wire.client import opening, parse_request, with_items
 from paxos.wire.frames import FrameError, FrameReader, frame, pack, unpack
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
@@ -23,16 +23,16 @@ values = st.recursive(
 def test_frames_survive_any_cutting(payloads, step):
     stream, reader, found = b"".join(map(frame, payloads)), FrameReader(), []
     for start in range(0, len(stream), step):
-        reader.feed(stream[start : start + step])
+        if (payload := reader.next(300, stream[start : start + step])) is not None:
+            found.append(payload)
         found += iter(lambda: reader.next(300), None)
-    assert found == payloads and not reader
+    assert found == payloads and not reader.unread
 
 
-def test_an_oversized_frame_is_refused_at_its_length():
-    reader = FrameReader()
-    reader.feed((301).to_bytes(4))
+@pytest.mark.parametrize("arrived", [0, 301])
+def test_an_oversized_frame_is_refused_at_its_length(arrived):
     with pytest.raises(FrameError, match="301 bytes is over the limit of 300"):
-        reader.next(300)
+        FrameReader().next(300, (301).to_bytes(4) + bytes(arrived))
 
 
 @seeded
@@ -45,7 +45,7 @@ def test_any_payload_is_parsed_or_refused(payload, times):
 @seeded
 @given(st.lists(values), st.lists(values))
 def test_packed_items_make_the_same_message(head, items):
-    assert unpack(with_items(head, [pack(item) for item in items])) == [*head, items]
+    assert unpack(with_items(opening(*head), [pack(item) for item in items])) == [*head, items]
 
 
 @pytest.mark.parametrize(

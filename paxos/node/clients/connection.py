@@ -17,10 +17,10 @@ from twisted.python.failure import Failure
 
 from paxos import limits
 from paxos.errors import CommandFailed, Forbidden, InvalidRequest, PaxosError, Unavailable
-from paxos.node.clients.screening import Screened, screen
+from paxos.node.clients.screening import Screen, Screened
 from paxos.node.framing import FramedProtocol
 from paxos.tls import Permit, TLSError, permit_of
-from paxos.wire.client import ALIVE, VERSION, WELCOME, with_items
+from paxos.wire.client import ALIVE, VERSION, WELCOME, opening, with_items
 from paxos.wire.frames import FrameError, pack, proved, unpack
 
 if TYPE_CHECKING:
@@ -31,13 +31,14 @@ log = Logger()
 
 LARGE_FRAME_BYTES = 256 * limits.KIB  # checking more than this could hold up a heartbeat
 REPLY_BYTES = 256 * limits.KIB
+_RESULTS = opening("results")
 _SHALLOW_BYTES = 1000  # each level takes a byte, and msgpack allows 1,024
 # One event loop uses it, and it is not re-entered. It keeps its buffer, so there is only one.
 _pack = msgpack.Packer().pack
 
 
 class ClientProtocol(FramedProtocol):
-    _permit: Permit
+    _screen: Screen
 
     def __init__(self, server: ClientServer, permit: Permit | None = None) -> None:
         """Unless a `permit` is given, the client's certificate decides."""
@@ -86,10 +87,11 @@ class ClientProtocol(FramedProtocol):
             self._dismiss(Unavailable(f"it has its limit of {limits.MAX_CONNECTIONS:,} clients"))
             return
         try:
-            self._permit = self._given_permit or permit_of(self.transport)
+            permit = self._given_permit or permit_of(self.transport)
         except TLSError as error:
             self._dismiss(Forbidden(str(error)))
             return
+        self._screen = Screen(self._server.executor.machine, permit)
         self._greeted = True
         self._server.connections[self] = None
         self.max_frame_bytes = limits.MAX_FRAME_BYTES
@@ -101,13 +103,14 @@ class ClientProtocol(FramedProtocol):
             return
         server = self._server
         if server.slice_left_s > 0:
-            began = server.clock.now()
+            now = server.clock.now
+            began = now()
             if self._held is not None and not self._screening:
                 self.moved_at = began
-                self._take(self._held)
+                self._take(self._held, began)
             if self.ready:
                 server.reads.answer(self, began + server.slice_left_s)
-            server.spend(server.clock.now() - began)
+            server.spend(now() - began)
         else:
             server.schedule(self)
         backlogged = self.backlogged
@@ -125,36 +128,36 @@ class ClientProtocol(FramedProtocol):
         else:
             if self.owed:
                 server.attend(self)
-            self.resume_reading()
+            if self.paused:
+                self.resume_reading()
 
-    def _take(self, payload: bytes) -> None:
+    def _take(self, payload: bytes, now: float) -> None:
         server = self._server
         if self._screened is None:
-            job = partial(screen, payload, server.executor.machine, self._permit)
             if len(payload) > LARGE_FRAME_BYTES:
                 self._screening = True
-                server.worker.run(job, self._screened_on_worker)
+                server.worker.run(partial(self._screen, payload), self._screened_on_worker)
                 return
-            self._screened = job()
-        kind, entries, head, requests, rejected = self._screened
-        if kind == "write" and requests and not server.writes.admit(self):
+            self._screened = self._screen(payload)
+        kind, head, passed, rejected = self._screened
+        if kind == "write" and passed and not server.writes.admit(self):
             return
         self._held = self._screened = None
-        if kind == "malformed":
-            self.bad_frame(head)
-            return
-        self.owed += len(requests) + len(rejected)
         if rejected:
+            self.owed += len(rejected)
             self.answer(rejected)
-        if not requests:
-            return
-        if kind == "read":
-            server.reads.start(self, head, requests, len(payload))
-        elif kind == "write":
-            for entry, numbers in entries:
-                server.writes.start(self, entry, head, numbers)
-        else:
-            self._admin(head, *requests[0])
+        if kind == "write":
+            for entry in passed:
+                self.owed += len(entry[1])
+                server.writes.start(self, entry, head, now)
+        elif kind == "malformed":
+            self.bad_frame(head)
+        elif passed:
+            self.owed += len(passed)
+            if kind == "read":
+                server.reads.start(self, head, passed, len(payload))
+            else:
+                self._admin(head, *passed[0])
 
     def _screened_on_worker(self, screened: Screened) -> None:
         self._screening = False
@@ -198,7 +201,7 @@ class ClientProtocol(FramedProtocol):
                 self.answer_packed([pack_row(row)])
 
     def answer_packed(self, rows: list[bytes]) -> None:
-        self._reply(with_items(["results"], rows), len(rows))
+        self._reply(with_items(_RESULTS, rows), len(rows))
 
     def refuse(self, numbers: list[int], reason: str, proposed: bool = False) -> None:
         """Send the client elsewhere with these requests."""

@@ -1,80 +1,95 @@
 """Everything that can be decided about a frame from its text alone, so on any thread."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 from paxos import limits
 from paxos.errors import Forbidden
 from paxos.machine.base import StateMachine
 from paxos.machine.failures import failure
-from paxos.machine.weight import weigh
 from paxos.node.clients.permissions import check_admin, check_command, check_query, check_writer
 from paxos.tls import Permit
 from paxos.wire.client import REGISTRATION, parse_request
 from paxos.wire.frames import FrameError, pack
 
-
-class Screened(NamedTuple):
-    kind: str  # "read", "write" (registrations too), "admin" or "malformed"
-    entries: list[tuple[bytes, list[int]]]  # for the log, each with its numbers
-    head: Any  # the read mode, client id, verb, or what is malformed
-    requests: list[Any]  # that passed: a write's number, otherwise [number, body]
-    rejected: list[Any]  # rows of results
-
-
-def screen(payload: bytes, machine: StateMachine | None, permit: Permit) -> Screened:
-    try:
-        message = parse_request(payload)
-    except FrameError as error:
-        return Screened("malformed", [], str(error), [], [])
-    kind, head = message[:2]
-    rejected: list[Any]
-    if kind == "read":
-        requests, rejected = message[2], []
-        if machine is not None:  # a witness is about to refuse them all
-            requests, rejected = _sift(requests, check_query(machine, permit))
-        return Screened(kind, [], head, requests, rejected)
-    if kind == "write":
-        requests, rejected = message[3], []
-        if machine is not None:
-            requests, rejected = _sift(requests, check_command(machine, permit))
-        numbers = [number for number, _ in requests]
-        entries = [(payload, numbers)]
-        if machine is not None and (len(requests) > 1 or (requests and rejected)):
-            parts = list(_divide(requests, machine))
-            if rejected or len(parts) > 1:
-                # Not from `message`: a check may have changed the commands that it was shown.
-                sent = dict(parse_request(payload)[3])
-                try:
-                    entries = [
-                        (pack([*message[:3], [(n, sent[n]) for n in ns]]), ns) for ns in parts
-                    ]
-                except ValueError:  # msgpack reads one level more than it writes
-                    return Screened("malformed", [], "a command is nested too deeply", [], [])
-        return Screened(kind, entries, head, numbers, rejected)
-    number = REGISTRATION if kind == "register" else head
-    try:
-        if kind == "register":
-            check_writer(permit)
-            return Screened("write", [(payload, [number])], head, [number], [])
-        check_admin(permit, message[2])
-        return Screened(kind, [], message[2], [[number, message[3]]], [])
-    except Forbidden as error:
-        return Screened(kind, [], None, [], [[number, error.code, error.detail]])
+# For the log: an encoded frame, the numbers of its writes, and their weight.
+Entry = tuple[bytes, list[int], int]
+# The kind: "read", "write" (registrations too), "admin" or "malformed".
+# The read mode, client id, verb, or what is malformed.
+# What passed: a write's entries, otherwise [number, body] for each request.
+# Rows of results, for what did not.
+Screened = tuple[str, Any, list[Any], list[Any]]
 
 
-def _divide(requests: list[Any], machine: StateMachine) -> Iterator[list[int]]:
-    """The requests' numbers, in runs that each fit a slot."""
-    run: list[int] = []
-    total = 0
-    for number, command in requests:
-        weight = weigh(machine, command)
-        if run and total + weight > limits.MAX_SLOT_WEIGHT:
-            yield run
-            run, total = [], 0
-        run.append(number)
-        total += weight
-    yield run
+class Screen:
+    def __init__(self, machine: StateMachine | None, permit: Permit) -> None:
+        """A witness has no machine, and is about to refuse every read and write."""
+        self._permit = permit
+        self._check_query = check_query(machine, permit) if machine is not None else _anything
+        self._check_command = check_command(machine, permit) if machine is not None else _anything
+        self._weight = machine.weight if machine is not None else _anything
+
+    def __call__(self, payload: bytes) -> Screened:
+        try:
+            message = parse_request(payload)
+        except FrameError as error:
+            return "malformed", str(error), [], []
+        kind, head = message[0], message[1]
+        if kind == "read":
+            return kind, head, *_sift(message[2], self._check_query)
+        if kind == "write":
+            passed, rejected = _sift(message[3], self._check_command)
+            runs = self._divide(passed)
+            if not rejected and len(runs) == 1:
+                return kind, head, [(payload, *runs[0])], rejected
+            # Not from `message`: a check may have changed the commands that it was shown.
+            sent = dict(parse_request(payload)[3])
+            try:
+                entries = [
+                    (pack([*message[:3], [(n, sent[n]) for n in numbers]]), numbers, weight)
+                    for numbers, weight in runs
+                ]
+            except ValueError:  # msgpack reads one level more than it writes
+                return "malformed", "a command is nested too deeply", [], []
+            return kind, head, entries, rejected
+        number = REGISTRATION if kind == "register" else head
+        try:
+            if kind == "register":
+                check_writer(self._permit)
+                return "write", head, [(payload, [number], 0)], []
+            check_admin(self._permit, message[2])
+            return kind, message[2], [[number, message[3]]], []
+        except Forbidden as error:
+            return kind, None, [], [[number, error.code, error.detail]]
+
+    def _divide(self, requests: list[Any]) -> list[tuple[list[int], int]]:
+        """Runs of numbers that each fit a slot, with their weights.
+
+        A short command can change a great deal, so bytes alone do not bound the work in a slot.
+        """
+        runs = []
+        run: list[int] = []
+        total, weigh = 0, self._weight
+        for number, command in requests:
+            try:
+                if weight := weigh(command):  # It must be fit to send to the leader.
+                    weight = min(max(int(weight), 0), limits.MAX_SLOT_WEIGHT)
+            except Exception as error:
+                failure(error)  # Raises if the node must stop.
+                weight = 0
+            if weight:
+                if run and total + weight > limits.MAX_SLOT_WEIGHT:
+                    runs.append((run, total))
+                    run, total = [], 0
+                total += weight
+            run.append(number)
+        if run:
+            runs.append((run, total))
+        return runs
+
+
+def _anything(request: object) -> int:
+    return 0
 
 
 def _sift(requests: list[Any], check: Callable[[Any], object]) -> tuple[list[Any], list[Any]]:

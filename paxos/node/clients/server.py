@@ -90,9 +90,9 @@ class ClientServer:
         """Why a request that needs a majority should go to another node, if it should."""
         if refusal := self.replica.refusal:
             return refusal
-        if not self.replica.in_touch():
+        if not self.replica.view.in_touch():
             return "it is not in touch with a majority of the cluster"
-        if waited_s > PATIENCES * self.replica.timing.patience_s:
+        if waited_s and waited_s > PATIENCES * self.replica.timing.patience_s:
             return "the cluster is making no progress"
         return None
 

@@ -6,6 +6,7 @@ reply is routed, and sending it again is always safe: the executor applies each 
 
 from __future__ import annotations
 
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from attrs import define
@@ -15,13 +16,17 @@ from paxos.errors import UnknownClient
 
 if TYPE_CHECKING:
     from paxos.node.clients.connection import ClientProtocol
+    from paxos.node.clients.screening import Entry
     from paxos.node.clients.server import ClientServer
+
+_number = itemgetter(0)
 
 
 @define(eq=False)
 class _Frame:
     connection: ClientProtocol
     entry: bytes
+    weight: int
     client_id: bytes
     numbers: list[int]
     arrived_at: float
@@ -67,39 +72,39 @@ class Writes:
                 return
             del self._queue[first]
 
-    def start(
-        self, connection: ClientProtocol, entry: bytes, client_id: bytes, numbers: list[int]
-    ) -> None:
+    def start(self, connection: ClientProtocol, entry: Entry, client_id: bytes, now: float) -> None:
+        payload, numbers, weight = entry
         if trouble := self._server.trouble():
             connection.refuse(numbers, trouble)
             return
-        frame = _Frame(connection, entry, client_id, numbers, self._server.clock.now())
+        frame = _Frame(connection, payload, weight, client_id, numbers, now)
         self._frames[frame] = None
         self._by_client.setdefault(client_id, []).append(frame)
         self._requests += len(numbers)
-        self._bytes += len(entry)
-        self._submit(frame, frame.arrived_at)
+        self._bytes += len(payload)
+        self._submit(frame, now)
 
     def _submit(self, frame: _Frame, now: float) -> None:
         replica = self._server.replica
         frame.tries += 1  # first, since a cluster of one may apply it before `submit` returns
-        if replica.submit(frame.entry):
+        if replica.router.submit(frame.entry, frame.weight):
             frame.retry_at = now + replica.timing.patience_s * frame.tries
         else:
             frame.tries -= 1
             frame.retry_at = now
 
     def _applied(self, client_id: bytes, rows: list[Any]) -> None:
-        numbers = [row[0] for row in rows]
-        for frame in [each for each in self._by_client[client_id] if each.numbers == numbers]:
-            self._finish(frame)
+        numbers, server = list(map(_number, rows)), self._server
+        for frame in self._by_client[client_id].copy():
+            if frame.numbers != numbers:
+                continue
             if frame.tries > 1 and any(row[1] == UnknownClient.code for row in rows):
                 # The record may have ended between two of our own tries.
                 frame.connection.refuse(numbers, "the client's record is gone", proposed=True)
             else:
                 frame.connection.answer(rows)
-                took_s = self._server.clock.now() - frame.arrived_at
-                self._server.on_answered("write", len(rows), took_s)
+                server.on_answered("write", len(rows), server.clock.now() - frame.arrived_at)
+            self._finish(frame)
 
     def _finish(self, frame: _Frame) -> None:
         del self._frames[frame]
@@ -109,7 +114,8 @@ class Writes:
             del self._by_client[frame.client_id]
         self._requests -= len(frame.numbers)
         self._bytes -= len(frame.entry)
-        self._call_next()
+        if self._queue:
+            self._call_next()
 
     def _new_leader(self) -> None:
         for frame in self._frames:

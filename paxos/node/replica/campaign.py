@@ -164,5 +164,5 @@ class Campaign:
             leader.abdicate()
         elif leader or self._candidate:
             if leader:
-                leader.announce()
+                leader.announcer.tell_now()
             self._stand()

@@ -60,6 +60,10 @@ class Donor:
         else:
             replica.send(learner, Trimmed(fetch.first))
 
+    @property
+    def busy(self) -> bool:
+        return bool(self._open_fetches)
+
     def wake(self) -> None:
         """Answer the open fetches that now have slots, or have waited long enough."""
         if self._open_fetches:

@@ -1,7 +1,6 @@
 """The distinguished leader: phase 2 only, batched and pipelined."""
 
 from collections import deque
-from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from twisted.logger import Logger
@@ -14,12 +13,12 @@ from paxos.consensus.messages import (
     Heartbeat,
     Invalidate,
     Invalidated,
-    Released,
     TakeOver,
 )
 from paxos.consensus.proposer import Proposer
 from paxos.consensus.roster import Roster
 from paxos.limits import MAX_SLOT_WEIGHT
+from paxos.node.replica.announcer import Announcer
 
 if TYPE_CHECKING:
     from paxos.node.replica import Replica
@@ -31,6 +30,7 @@ QUEUE_BYTES = 64 * 2**20
 # While a slot is in flight, the next one gathers entries until it is this old or this large.
 GATHER_S = 0.002
 GATHER_BYTES = 2**15
+QUIET_BYTES = 2**12
 
 log = Logger()
 
@@ -40,13 +40,14 @@ class Leader:
         self._replica, self.proposer = replica, proposer
         self._now, self._timing = replica.clock.now, replica.timing
         self._elected_at = self._proposed_at = self._now()
-        self._queue: deque[bytes] = deque()
+        self._queue: deque[tuple[bytes, int]] = deque()  # entries, with their weights
         self._queued_bytes = 0
         self._weight = 0  # proposed since nothing was last in flight
         self._recovered = 0  # the last slot taken over from earlier leaders
         self._stamp_offset: float | None = None
         self._last_stamp = 0.0
-        self._announced = 0
+        self.announcer = Announcer(replica, proposer)
+        self.quiet = True  # the last slot held one small entry, and none was in flight
         self._roster = Roster(self._timing)
         self._listed: tuple[str, ...] = ()
         self._recently_released: deque[int] = deque([0], maxlen=4)  # at each heartbeat
@@ -78,12 +79,11 @@ class Leader:
 
     # Proposing
 
-    def enqueue(self, entries: Iterable[bytes]) -> None:
-        """Entries past the limit are dropped. The node that took them in sends them again."""
-        for entry in entries:
-            if self._queued_bytes < QUEUE_BYTES:
-                self._queue.append(entry)
-                self._queued_bytes += len(entry)
+    def enqueue(self, entry: bytes, weight: int = 0) -> None:
+        """An entry past the limit is dropped. The node that took it in sends it again."""
+        if self._queued_bytes < QUEUE_BYTES:
+            self._queue.append((entry, weight))
+            self._queued_bytes += len(entry)
         self._replica.flush_soon()
 
     def change_membership(self, membership: Membership) -> None:
@@ -98,14 +98,13 @@ class Leader:
             self._send(self.proposer.propose(change.encode()))
         while self._queue and self._in_office and self._may_propose():
             self._send(self.proposer.propose(self._next_batch()))
-        self.announce()
+        self.announcer.tell_soon()
 
     def _may_propose(self) -> bool:
         if not self.ready or self._replica.checkpoints.congested:
             return False
         in_flight = self.proposer.proposals
         if not in_flight:
-            self._weight = 0
             return True
         if self._weight >= MAX_SLOT_WEIGHT:  # congestion shows only once a slot is applied
             return False
@@ -115,19 +114,23 @@ class Leader:
         return len(in_flight) < WINDOW_SLOTS and size < WINDOW_BYTES
 
     def _next_batch(self) -> bytes:
-        executor = self._replica.executor
-        entries = [self._queue.popleft()]
-        size, weight = len(entries[0]), executor.weight(entries[0])
-        while self._queue and size + len(self._queue[0]) <= BATCH_BYTES:
-            more = executor.weight(self._queue[0])
-            if more and weight + more > MAX_SLOT_WEIGHT:
+        executor, queue = self._replica.executor, self._queue
+        entries: list[bytes] = []
+        size = weight = 0
+        for entry, more in queue:
+            too_heavy = more and weight + more > MAX_SLOT_WEIGHT
+            if entries and (too_heavy or size + len(entry) > BATCH_BYTES):
                 break
+            entries.append(entry)
+            size += len(entry)
             weight += more
-            entries.append(self._queue.popleft())
-            size += len(entries[-1])
+        for _ in entries:
+            queue.popleft()
         self._queued_bytes -= size
         self._proposed_at = self._now()
-        self._weight += weight
+        in_flight = self.proposer.proposals
+        self._weight = self._weight + weight if in_flight else weight
+        self.quiet = not in_flight and len(entries) == 1 and size < QUIET_BYTES
         after = max(self._last_stamp, executor.stamp)
         self._last_stamp = max(after, self._stamp())
         return executor.pack(self._last_stamp, entries, after)
@@ -138,21 +141,14 @@ class Leader:
         return self._stamp_offset + self._now()
 
     def _send(self, accept: Accept) -> None:
-        self._announced = accept.released
+        self.announcer.sending(accept)
         self._replica.broadcast(self._replica.membership.acceptors, accept)
-
-    def _others(self) -> list[str]:
-        return [peer for peer in self._replica.membership.acceptors if peer != self._replica.id]
-
-    def announce(self) -> None:
-        if self.proposer.released > self._announced:
-            self._announced = self.proposer.released
-            self._replica.broadcast(self._others(), Released(self.proposer.ballot, self._announced))
 
     # Releasing
 
     def handle_accepted(self, acceptor: str, accepted: Accepted) -> None:
         self._last_accepted[acceptor] = accepted.slot
+        self.announcer.handle_accepted(acceptor, accepted)
         self.proposer.handle_accepted(acceptor, accepted, self._now())
         self._release()
 
@@ -165,6 +161,8 @@ class Leader:
         now = self._now()
         if self.proposer.release(now):
             self._stuck_ticks = 0
+            if not self._queue and not self._replica.executor.waiting:
+                self.announcer.tell_soon()  # the writers are at other nodes
             self._replica.learn(self.proposer.ballot, self.proposer.released)
             self._replica.flush_soon()
         if not self._in_office:
@@ -224,7 +222,7 @@ class Leader:
         elif self.ready and not self.proposer.proposals:
             self._fill_abandoned_slots()
         if self.ready and (entry := replica.executor.due(self._stamp())):
-            self.enqueue([entry])
+            self.enqueue(entry)
         if self._queue:
             replica.flush_soon()
 
@@ -286,7 +284,7 @@ class Leader:
 
     def abdicate(self) -> None:
         successor = self._successor or self._best_successor()
-        self.announce()
+        self.announcer.tell_now()
         self._replica.campaign.give_up()
         if successor:
             self._replica.send(successor, TakeOver(self.proposer.ballot))

@@ -4,9 +4,10 @@ First the copy must be shown current: by `leased`, or by `confirm`. Then, in the
 `blocker` names the slot, if any, that the read must still wait for.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from heapq import heappop, heappush
 from itertools import count
+from math import inf
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from twisted.logger import Logger
@@ -15,6 +16,8 @@ from paxos.consensus.membership import is_membership
 
 if TYPE_CHECKING:
     from paxos.node.replica import Replica
+
+HELD_UP_S = 10.0
 
 log = Logger()
 
@@ -35,6 +38,7 @@ class Reads:
         self._order = count()
         self._round_wanted = False
         self._was_leased = False
+        self._held_up_at = -inf
         # Pending slots are decoded only when a read meets them, and once.
         self._touched: dict[int, tuple[bytes, set[str] | None]] = {}
         self._pending: list[tuple[int, set[str] | None]] | None = None
@@ -42,9 +46,15 @@ class Reads:
     def leased(self) -> bool:
         return self._coordinator.leased(self._now())
 
+    @property
+    def held_up(self) -> bool:
+        """Whether a read has lately had to wait."""
+        return self._now() < self._held_up_at + HELD_UP_S
+
     def confirm(self, callback: Callable[[], object], lease_will_do: bool) -> None:
         """Call back once a majority has answered a round that is asked for after now."""
-        gives_up_at = self._now() + self._replica.timing.patience_s
+        self._held_up_at = self._now()
+        gives_up_at = self._held_up_at + self._replica.timing.patience_s
         wanted = self._coordinator.round + 1
         self._unconfirmed.append(_Unconfirmed(wanted, lease_will_do, gives_up_at, callback))
         self._round_wanted = True
@@ -77,6 +87,7 @@ class Reads:
         if slot <= self._replica.executor.applied:
             callback()
         else:
+            self._held_up_at = self._now()
             heappush(self._blocked, (slot, next(self._order), resume))
 
     def pending_changed(self) -> None:
@@ -109,7 +120,7 @@ class Reads:
 
     # Asking for grants
 
-    def ask(self, peers: Iterable[str]) -> None:
+    def ask(self, peers: Collection[str]) -> None:
         replica = self._replica
         wanted = replica.member and replica.member.may_lead and not replica.stopping
         term_s = replica.timing.term_s if wanted else 0.0
@@ -125,7 +136,7 @@ class Reads:
         replica, now = self._replica, self._now()
         self._unconfirmed = [read for read in self._unconfirmed if read.gives_up_at > now]
         # Non-voters are asked too: their grants count for nothing, but carry their news.
-        self.ask(member.id for member in replica.membership.members)
+        self.ask([member.id for member in replica.membership.members])
         leased = self.leased()
         if self._was_leased and not leased and not replica.refusal:
             replica.counters["lease_losses"] += 1

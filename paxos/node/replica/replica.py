@@ -1,7 +1,8 @@
 """The replica: it hands each message to its role, and applies what the learner releases."""
 
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import partial
 from random import Random
 from typing import Any, Protocol
 
@@ -73,7 +74,7 @@ class Replica:
         self.on_new_leader: list[Callable[[], object]] = []
         self.stopping = self._stopped = False
         self._unsent: list[_Unsent] = []
-        self._flush_due = False
+        self._flush_due = self._unapplied = False
         self._load()
 
         self.acceptor = Acceptor(log, Ballot(*log.promised), log.released, log.votes)
@@ -162,14 +163,8 @@ class Replica:
             return f"node {self.me.name} has been removed from the cluster"
         return None if self.member else f"node {self.me.name} is still joining the cluster"
 
-    def in_touch(self) -> bool:
-        return self.view.in_touch()
-
     def status(self) -> dict[str, Any]:
         return self.view.status()
-
-    def submit(self, entry: bytes) -> bool:
-        return self.router.submit(entry)
 
     def admit(self, member: Member) -> str | None:
         return self.admission.admit(member)
@@ -195,22 +190,24 @@ class Replica:
     def send(self, to: str, message: Message) -> None:
         self.broadcast((to,), message)
 
-    def broadcast(self, to: Iterable[str], message: Message) -> None:
+    def broadcast(self, to: Collection[str], message: Message) -> None:
         """Peers come first, so that their disks work while ours does."""
-        everyone = list(to)
-        if others := [peer for peer in everyone if peer != self.id]:
-            self.counters["peer_messages"] += len(others)
-            self.peers.send(others, message)
-        if len(others) < len(everyone):
+        to_self = self.id in to
+        if others := len(to) - to_self:
+            self.counters["peer_messages"] += others
+            self.peers.send(to, message)
+        if to_self:
             self.receive(self.id, message)
 
     def flush_soon(self) -> None:
         """All that arrives in one turn of the event loop shares a slot, a round and a sync."""
         if not self._flush_due:
             self._flush_due = True
-            self.later(0, self._flush)
+            self.clock.call_later(0, self._flush)
 
     def _flush(self) -> None:
+        if self._stopped:
+            return
         if self.leader:
             self.leader.flush()
         self._flush_due = False
@@ -218,8 +215,11 @@ class Replica:
         self.reads.flush()
         if self._unsent:
             unsent, self._unsent = self._unsent, []
-            # A leader has its followers' replies to attend to meanwhile.
-            self.log.sync(lambda: self._send_synced(unsent), wait=not self.leader)
+            # A busy leader has its clients to attend to meanwhile.
+            wait = not self.leader or self.leader.quiet
+            self.log.sync(partial(self._send_synced, unsent), wait)
+        if self._unapplied and not self.leader:
+            self._apply_announced()
 
     # As acceptor
 
@@ -230,6 +230,8 @@ class Replica:
         self._reply_when_synced(proposer, reply)
 
     def _handle_accept(self, proposer: str, accept: Accept) -> None:
+        if self._unapplied and not self.leader:
+            self._apply_announced()
         if self.checkpoints.congested or self._would_lose(accept):
             return
         if reply := self.acceptor.handle_accept(accept):
@@ -237,7 +239,11 @@ class Replica:
             self._reply_when_synced(proposer, reply)
         if isinstance(reply, Accepted) and proposer != self.id:
             self.campaign.follow(accept.ballot)
-            self.learn(accept.ballot, accept.released)
+            self.learner.handle_announcement(accept.ballot, accept.released)
+            if self._eager():
+                self._apply_announced()
+            else:
+                self._unapplied = True  # the leader is waiting for our vote, and nobody for this
 
     def _would_lose(self, accept: Accept) -> bool:
         """A witness far behind may need a snapshot, which would drop its copy and give it none."""
@@ -262,7 +268,13 @@ class Replica:
         if now < self.grantor.silent_until:
             self.later(self.grantor.silent_until - now, lambda: self._send_accepted(to, reply))
         elif not self._stopped:
-            self.send(to, Accepted(reply.ballot, reply.slot, self.grantor.holders(now)))
+            holders = self.grantor.holders(now)
+            self.send(to, Accepted(reply.ballot, reply.slot, holders, self._eager()))
+
+    def _eager(self) -> bool:
+        """Whether a write, a watch, a read or a learner here is likely to await the next slot."""
+        executor = self.executor
+        return bool(executor.waiting or executor.watching or self.reads.held_up or self.donor.busy)
 
     def _handle_heartbeat(self, leader: str, heartbeat: Heartbeat) -> None:
         if heartbeat.ballot < self.acceptor.promised:
@@ -313,6 +325,10 @@ class Replica:
 
     def learn(self, ballot: Ballot, through: int) -> None:
         self.learner.handle_announcement(ballot, through)
+        self._apply_announced()
+
+    def _apply_announced(self) -> None:
+        self._unapplied = False
         if self.learner.behind and not self.checkpoints.congested:
             self.apply(self.learner.from_votes())
             if self.learner.behind:
@@ -350,7 +366,7 @@ class Replica:
 
     def _advanced(self, earlier: Membership) -> None:
         self.coordinator.advance(self.executor.applied, self.membership.voters)
-        if self.membership != earlier:
+        if self.membership is not earlier and self.membership != earlier:
             self.peers.update(self.membership)
             self.admission.changed(earlier)
             self.campaign.voters_changed()

@@ -13,7 +13,7 @@ FORWARD_BYTES = 2**20  # a single entry may be larger
 class Router:
     def __init__(self, replica: "Replica") -> None:
         self._replica = replica
-        self._entries: list[bytes] = []
+        self._entries: list[tuple[bytes, int]] = []
         self._bytes = 0
         self._last_route = ("", "")
 
@@ -36,15 +36,15 @@ class Router:
                 return grant.leader, peer
         return leader, leader
 
-    def submit(self, entry: bytes) -> bool:
+    def submit(self, entry: bytes, weight: int = 0) -> bool:
         if self._replica.leader:
-            self._replica.leader.enqueue((entry,))
+            self._replica.leader.enqueue(entry, weight)
             return True
         if not self._route()[1]:
             return False
         if self._bytes + len(entry) > FORWARD_BYTES:
             self.flush()
-        self._entries.append(entry)
+        self._entries.append((entry, weight))
         self._bytes += len(entry)
         self._replica.flush_soon()
         return True
@@ -60,7 +60,8 @@ class Router:
 
     def handle_forward(self, sender: str, forward: Forward) -> None:
         if self._replica.leader:
-            self._replica.leader.enqueue(forward.entries)
+            for entry, weight in forward.entries:
+                self._replica.leader.enqueue(entry, weight)
         elif forward.relay:
             self.send(Forward(forward.entries, relay=False))
 

@@ -34,11 +34,12 @@ class View:
 
     def in_touch(self) -> bool:
         replica = self._replica
-        if replica.clock.now() >= self._in_touch_until:  # asked for every frame, so remembered
+        now = replica.clock.now()
+        if now >= self._in_touch_until:  # asked for every frame, so remembered
             voters = replica.membership.voters
             heard_at = sorted([self._heard_at.get(voter, -math.inf) for voter in voters])
             self._in_touch_until = heard_at[-majority(voters)] + replica.timing.patience_s
-        return replica.clock.now() < self._in_touch_until
+        return now < self._in_touch_until
 
     def status(self) -> dict[str, Any]:
         replica = self._replica

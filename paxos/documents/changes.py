@@ -1,0 +1,102 @@
+"""The recent writes, numbered in order.
+
+A row of a table costs more than several small writes do, so they are stored in runs. The last run
+is still open, and reaches the table only when it is full or at a checkpoint.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+from msgpack import unpackb
+
+from paxos.machine.encoding import ordinal, packer
+from paxos.storage.disk import Damage
+from paxos.storage.state import State
+
+RUN_CHANGES = 32
+# A run is one flat list. Each change has its revision, its key, the row that it wrote, and
+# sometimes the row that it replaced.
+_REVISION, _KEY, _ROW, _REPLACED = range(_FIELDS := 4)
+_DECODED_RUNS = 16  # Watchers all want the same few.
+
+
+class Changes:
+    def __init__(self, state: State) -> None:
+        self._runs = state.table("changes")
+        self._counters = state.table("counters")
+        self._pack = packer()
+        self._closed_run = lru_cache(_DECODED_RUNS)(self._decode)
+        self.count = 0  # Also the number of the next change.
+        self._first_run = 0
+        self._open: list[Any] = []
+        if stored := self._counters.get(b"changes"):
+            self.count, self._first_run, self._open = unpackb(stored)
+
+    def flush(self) -> None:
+        self._counters.put(b"changes", self._pack((self.count, self._first_run, self._open)))
+
+    def add(self, revision: int, key: bytes, row: bytes, replaced: bytes | None) -> None:
+        self._open += revision, key, row, replaced
+        self.count += 1
+        if not self.count % RUN_CHANGES:
+            self._runs.put(ordinal(self.count // RUN_CHANGES - 1), self._pack(self._open))
+            self._open = []
+
+    def row(self, number: int) -> bytes | None:
+        return self._field(number, _ROW)
+
+    def replaced(self, number: int) -> bytes | None:
+        return self._field(number, _REPLACED)
+
+    def since(self, after: int) -> Iterator[tuple[int, bytes, bytes]]:
+        """Revision, key and row of each change with a later revision, in order."""
+        last = self.count // RUN_CHANGES
+
+        def begins_later(index: int) -> bool:
+            run = self._run(index)
+            return not run or run[_REVISION] > after
+
+        # Most watchers are nearly up to date, so the search widens from the end.
+        low, step = last, 1
+        while low > self._first_run and begins_later(low):
+            low, step = max(self._first_run, low - step), 2 * step
+        start = bisect_left(range(last + 1), True, low + 1, key=begins_later) - 1
+        for index in range(start, last + 1):
+            run = self._run(index)
+            for at in range(0, len(run), _FIELDS):
+                if run[at] > after:
+                    yield run[at], run[at + _KEY], run[at + _ROW]
+
+    def has_run_below(self, number: int) -> bool:
+        return self._first_run < number // RUN_CHANGES
+
+    def drop_runs_below(self, number: int, most: int) -> None:
+        stop = min(number // RUN_CHANGES, self._first_run + most)
+        while self._first_run < stop:
+            self._runs.delete(ordinal(self._first_run))
+            self._first_run += 1
+
+    def erase_below(self, number: int) -> None:
+        """Blank the earlier changes that share a run with this one."""
+        index, earlier = divmod(number, RUN_CHANGES)
+        run = self._run(index)
+        for at in range(0, earlier * _FIELDS, _FIELDS):
+            run[at + _KEY : at + _FIELDS] = b"", None, None
+        if run is not self._open:
+            self._runs.put(ordinal(index), self._pack(run))
+
+    def _field(self, number: int, field: int) -> bytes | None:
+        index, offset = divmod(number, RUN_CHANGES)
+        return self._run(index)[offset * _FIELDS + field] if index >= self._first_run else None
+
+    def _run(self, index: int) -> list[Any]:
+        return self._open if index == self.count // RUN_CHANGES else self._closed_run(index)
+
+    def _decode(self, index: int) -> list[Any]:
+        stored = self._runs.get(ordinal(index))
+        if stored is None:
+            raise Damage("the state lacks a run of changes")
+        run: list[Any] = unpackb(stored)
+        return run
