@@ -75,7 +75,7 @@ def test_a_candidate_that_learns_of_new_voters_discards_its_promises():
         catch_up, promises = mail.hold(Fetched, to="c"), mail.watch(Promise, sender="a", to="c")
         for rule in away:
             rule.lift()
-        cluster.wait(c.replica.in_touch)
+        cluster.wait(c.replica.view.in_touch)
         rival = cluster.via["c"].save("other", "rival")
         cluster.wait(lambda: promises.caught)
         cluster.run(MOMENT_S)
