@@ -18,6 +18,7 @@ from paxos.clock import SteadyClock
 from paxos.errors import PaxosError, Unavailable
 from paxos.host import Clock
 from paxos.wire.address import Address
+from paxos.wire.sending import prompt_writer
 
 T = TypeVar("T")
 log = Logger()
@@ -125,7 +126,7 @@ class _Link(Protocol):
         if self._core is None:
             self.close()
         else:
-            self.transport.setTcpNoDelay(True)
+            self._write = prompt_writer(self.transport)
             self._core.connected()
 
     def dataReceived(self, data: bytes) -> None:
@@ -137,7 +138,7 @@ class _Link(Protocol):
             self._core.lost(reason.getErrorMessage())
 
     def send(self, data: bytes) -> None:
-        self.transport.write(data)
+        self._write(data)
 
     def close(self) -> None:
         self._core = None

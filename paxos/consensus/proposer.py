@@ -9,6 +9,7 @@
 """
 
 from collections.abc import Collection
+from math import inf
 
 from attrs import Factory, define
 
@@ -84,17 +85,20 @@ class Proposer:
     def accept(self, slot: int) -> Accept:
         return Accept(self.ballot, slot, self.proposals[slot].value, self.released)
 
-    def handle_accepted(self, acceptor: str, accepted: Accepted, now: float) -> None:
+    def handle_accepted(self, acceptor: str, accepted: Accepted, now: float) -> bool:
+        """Returns whether the slot is chosen, and awaits its release."""
         proposal = self.proposals.get(accepted.slot)
         if proposal is None or accepted.ballot != self.ballot:
-            return
+            return False
         proposal.accepted_by.add(acceptor)
         if proposal.chosen_at is None and acceptor in self.voters:
             for holder, left_s in accepted.holders:
                 deadline = now + left_s * (1 + DRIFT_MARGIN)
-                proposal.holders[holder] = max(deadline, proposal.holders.get(holder, deadline))
+                if deadline > proposal.holders.get(holder, -inf):
+                    proposal.holders[holder] = deadline
             if is_majority(proposal.accepted_by, self.voters):
                 proposal.chosen_at = now
+        return proposal.chosen_at is not None
 
     # Release
 
@@ -103,14 +107,12 @@ class Proposer:
 
     def awaited(self, slot: int, now: float) -> dict[str, float]:
         """The holders that may still read past this slot unawares, and until when."""
-        proposal = self.proposals[slot]
-        return {
-            holder: deadline
-            for holder, deadline in proposal.holders.items()
-            if holder not in proposal.accepted_by
-            and self._invalidated.get(holder, 0) < slot
-            and now < deadline
-        }
+        proposal, awaited = self.proposals[slot], {}
+        for holder, deadline in proposal.holders.items():
+            knows = holder in proposal.accepted_by or self._invalidated.get(holder, 0) >= slot
+            if not knows and now < deadline:
+                awaited[holder] = deadline
+        return awaited
 
     def chosen(self) -> list[tuple[int, float]]:
         """The chosen slots, and when. Only these may be invalidated: a holder that restarts

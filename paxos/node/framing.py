@@ -1,17 +1,15 @@
 """Frames over a Twisted transport, for peers and clients alike."""
 
-from collections.abc import Callable
 from typing import Any
 
-from twisted.internet import tcp
 from twisted.internet.interfaces import IPushProducer, ITransport
 from twisted.internet.protocol import Protocol, connectionDone
-from twisted.protocols.policies import ProtocolWrapper
 from twisted.python.failure import Failure
 from zope.interface import implementer
 
 from paxos.limits import MAX_HELLO_BYTES
 from paxos.wire.frames import FrameError, FrameReader, frame
+from paxos.wire.sending import backlog, prompt_writer, tcp_under
 
 
 @implementer(IPushProducer)
@@ -25,7 +23,6 @@ class FramedProtocol(Protocol):
         self.closed = False
         self._reader = FrameReader()
         self._tcp: Any = None
-        self._send: Callable[[bytes], int] | None = None  # the socket's own, unless under TLS
         self.paused = False
         self._successor: FramedProtocol | None = None
 
@@ -43,26 +40,13 @@ class FramedProtocol(Protocol):
         """A backlog of over 64 KiB has been written out."""
 
     def send_frame(self, payload: bytes) -> None:
-        if self.closed:
-            return
-        data = frame(payload)
-        if self._send is not None and not self.backlog_bytes:
-            # `write` would wait for the next turn of the loop.
-            try:
-                sent = self._send(data)
-            except OSError:
-                sent = 0  # the transport meets the error in its turn
-            if sent == len(data):
-                return
-            data = data[sent:]
-        self.transport.write(data)
+        if not self.closed:
+            self._write(frame(payload))
 
     @property
     def backlog_bytes(self) -> int:
         """Sent, but not yet taken by the operating system."""
-        tcp = self._tcp
-        # Twisted has no public way to ask.
-        return 0 if tcp is None else len(tcp.dataBuffer) - tcp.offset + tcp._tempDataLen
+        return 0 if self._tcp is None else backlog(self._tcp)
 
     @property
     def unread_bytes(self) -> int:
@@ -107,14 +91,7 @@ class FramedProtocol(Protocol):
 
     def makeConnection(self, transport: ITransport) -> None:
         self.transport = transport
-        inner: Any = transport
-        while isinstance(inner, ProtocolWrapper):
-            inner = inner.transport
-        if isinstance(inner, tcp.Connection):
-            self._tcp = inner
-            inner.setTcpNoDelay(True)
-            if inner is transport:
-                self._send = self._tcp.getHandle().send
+        self._tcp, self._write = tcp_under(transport), prompt_writer(transport)
         self.transport.registerProducer(self, True)
         self.connected = True
         self.connectionMade()  # type: ignore[no-untyped-call]
@@ -123,6 +100,8 @@ class FramedProtocol(Protocol):
         if self._successor is not None:
             self._successor.dataReceived(data)
             return
+        if self.paused:
+            self._reader.unread += data
         try:
             while not self.paused and not self.closed and (data or self._reader.unread):
                 payload, data = self._reader.next(self.max_frame_bytes, data), b""
@@ -132,8 +111,6 @@ class FramedProtocol(Protocol):
                 self.frame_received(payload)
         except FrameError as error:
             self.bad_frame(str(error))
-        if data:
-            self._reader.unread += data
 
     def connectionLost(self, reason: Failure = connectionDone) -> None:
         self.closed, self.connected = True, False
@@ -141,7 +118,7 @@ class FramedProtocol(Protocol):
         self._reader = FrameReader()
         if self._tcp is not None:
             self._tcp.dataBuffer, self._tcp._tempDataBuffer = b"", []
-            self._tcp = self._send = None
+            self._tcp = None
         if self._successor is not None:
             self._successor.connectionLost(reason)
 

@@ -115,7 +115,7 @@ class Link(FramedProtocol):
         self._sent = False
 
     def dataReceived(self, data: bytes) -> None:
-        if self._send is not None:
+        if self._tcp is self.transport:
             self._tcp.SEND_LIMIT = BULK_BYTES
             self._tcp.bufferSize = BULK_BYTES if len(data) >= READ_BYTES else READ_BYTES
         super().dataReceived(data)

@@ -13,7 +13,7 @@ from paxos.consensus.proposer import Proposer
 if TYPE_CHECKING:
     from paxos.node.replica import Replica
 
-ANNOUNCE_S = 0.002
+ANNOUNCE_S = 0.005
 
 
 class Announcer:

@@ -96,9 +96,12 @@ class Leader:
         if self._change and not self.proposer.proposals:
             change, self._change = self._change, None
             self._send(self.proposer.propose(change.encode()))
+        self._propose_queued()
+        self.announcer.tell_soon()
+
+    def _propose_queued(self) -> None:
         while self._queue and self._in_office and self._may_propose():
             self._send(self.proposer.propose(self._next_batch()))
-        self.announcer.tell_soon()
 
     def _may_propose(self) -> bool:
         if not self.ready or self._replica.checkpoints.congested:
@@ -149,8 +152,8 @@ class Leader:
     def handle_accepted(self, acceptor: str, accepted: Accepted) -> None:
         self._last_accepted[acceptor] = accepted.slot
         self.announcer.handle_accepted(acceptor, accepted)
-        self.proposer.handle_accepted(acceptor, accepted, self._now())
-        self._release()
+        if self.proposer.handle_accepted(acceptor, accepted, self._now()):
+            self._release()
 
     def handle_invalidated(self, holder: str, invalidated: Invalidated) -> None:
         self.proposer.handle_invalidated(holder, invalidated)
@@ -161,10 +164,15 @@ class Leader:
         now = self._now()
         if self.proposer.release(now):
             self._stuck_ticks = 0
-            if not self._queue and not self._replica.executor.waiting:
+            # Applying takes a while, and the followers could be working meanwhile.
+            self._propose_queued()
+            if not self._replica.executor.waiting:
                 self.announcer.tell_soon()  # the writers are at other nodes
             self._replica.learn(self.proposer.ballot, self.proposer.released)
-            self._replica.flush_soon()
+            if self._queue or self._change:
+                self._replica.flush_soon()
+            else:
+                self.announcer.tell_soon()
         if not self._in_office:
             return
         if self.proposer.proposals:

@@ -89,6 +89,7 @@ class Reads:
         else:
             self._held_up_at = self._now()
             heappush(self._blocked, (slot, next(self._order), resume))
+            self._replica.flush_soon()  # it may be released, and only not applied
 
     def pending_changed(self) -> None:
         self._pending = None

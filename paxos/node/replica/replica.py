@@ -33,6 +33,10 @@ from paxos.storage.disk import Damage
 from paxos.storage.log import AcceptorLog
 from paxos.storage.state import State
 
+# With nobody waiting, a follower votes before it applies, and applies small slots several at once.
+PUT_OFF_BYTES = 4096
+_SLOT_BYTES = 256
+
 
 class Peers(Protocol):
     def send(self, ids: Iterable[str], message: Message) -> None: ...
@@ -74,7 +78,8 @@ class Replica:
         self.on_new_leader: list[Callable[[], object]] = []
         self.stopping = self._stopped = False
         self._unsent: list[_Unsent] = []
-        self._flush_due = self._unapplied = False
+        self._flush_due = False
+        self._put_off_bytes = 0  # of the Accepts whose announcements are yet to be acted on
         self._load()
 
         self.acceptor = Acceptor(log, Ballot(*log.promised), log.released, log.votes)
@@ -218,8 +223,8 @@ class Replica:
             # A busy leader has its clients to attend to meanwhile.
             wait = not self.leader or self.leader.quiet
             self.log.sync(partial(self._send_synced, unsent), wait)
-        if self._unapplied and not self.leader:
-            self._apply_announced()
+        if self._put_off_bytes and (self._put_off_bytes >= PUT_OFF_BYTES or self._eager()):
+            self._apply_put_off()
 
     # As acceptor
 
@@ -230,8 +235,8 @@ class Replica:
         self._reply_when_synced(proposer, reply)
 
     def _handle_accept(self, proposer: str, accept: Accept) -> None:
-        if self._unapplied and not self.leader:
-            self._apply_announced()
+        if self._put_off_bytes >= PUT_OFF_BYTES:
+            self._apply_put_off()
         if self.checkpoints.congested or self._would_lose(accept):
             return
         if reply := self.acceptor.handle_accept(accept):
@@ -243,7 +248,7 @@ class Replica:
             if self._eager():
                 self._apply_announced()
             else:
-                self._unapplied = True  # the leader is waiting for our vote, and nobody for this
+                self._put_off_bytes += len(accept.value) + _SLOT_BYTES
 
     def _would_lose(self, accept: Accept) -> bool:
         """A witness far behind may need a snapshot, which would drop its copy and give it none."""
@@ -327,8 +332,12 @@ class Replica:
         self.learner.handle_announcement(ballot, through)
         self._apply_announced()
 
+    def _apply_put_off(self) -> None:
+        if not self.leader:
+            self._apply_announced()
+
     def _apply_announced(self) -> None:
-        self._unapplied = False
+        self._put_off_bytes = 0
         if self.learner.behind and not self.checkpoints.congested:
             self.apply(self.learner.from_votes())
             if self.learner.behind:

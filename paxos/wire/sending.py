@@ -1,0 +1,44 @@
+"""Writing to a Twisted transport at once. Left to itself, it waits a turn of the loop or two."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from twisted.internet import tcp
+from twisted.protocols.policies import ProtocolWrapper
+from twisted.protocols.tls import TLSMemoryBIOProtocol
+
+
+def tcp_under(transport: Any) -> Any:
+    """None if there is no socket: in the simulator, or within one process."""
+    while isinstance(transport, ProtocolWrapper):
+        transport = transport.transport
+    return transport if isinstance(transport, tcp.Connection) else None
+
+
+def backlog(connection: Any) -> int:
+    """The bytes that the operating system has yet to take. Twisted has no public way to ask."""
+    return len(connection.dataBuffer) - connection.offset + connection._tempDataLen  # type: ignore[no-any-return]
+
+
+def prompt_writer(transport: Any) -> Callable[[bytes], object]:
+    """Use this in place of `transport.write` from now on, or writes may change places."""
+    if (connection := tcp_under(transport)) is not None:
+        connection.setTcpNoDelay(True)
+        # On the connection itself, since that is where TLS puts its records.
+        connection.write = partial(_write, connection, connection.getHandle().send)
+    if isinstance(transport, TLSMemoryBIOProtocol):
+        return partial(TLSMemoryBIOProtocol.write, transport)  # its subclass gathers small writes
+    write: Callable[[bytes], object] = transport.write
+    return write
+
+
+def _write(connection: Any, send: Callable[[bytes], int], data: bytes) -> None:
+    sent = 0
+    if not backlog(connection):
+        try:
+            if (sent := send(data)) == len(data):
+                return
+        except OSError:
+            pass  # the transport meets the error in its turn
+    type(connection).write(connection, data[sent:])
