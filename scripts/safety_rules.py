@@ -263,7 +263,7 @@ LOCAL_READS = [
         ),
         (
             REPLICA,
-            "self.send(to, Accepted(reply.ballot, reply.slot, holders, self._eager()))",
+            "self.send(to, Accepted(reply.ballot, reply.slot, self.grantor.holders(now)))",
             "self.acceptor.top = max(self.acceptor.top, reply.slot); self.send(to, reply)",
         ),
     ),

@@ -69,15 +69,11 @@ class Accept(Request):
 
 @frozen
 class Accepted(Reply):
-    """Phase 2b. It names each holder of a grant from this acceptor, with the seconds left.
-
-    An `eager` acceptor has clients waiting, and asks to hear of releases at once.
-    """
+    """Phase 2b. It names each holder of a grant from this acceptor, with the seconds left."""
 
     ballot: Ballot
     slot: int
     holders: tuple[tuple[str, float], ...] = ()
-    eager: bool = False
 
 
 @frozen
@@ -90,6 +86,13 @@ class Nack(Reply):
 class Released(Request):
     ballot: Ballot
     through: int
+
+
+@frozen
+class Hurry(Reply):
+    """Somebody waits at this follower, which would like each Released at once."""
+
+    applied: int
 
 
 # Election
@@ -146,6 +149,7 @@ class Grant(Reply):
     leased: bool = False
     may_lead: bool = False
     digest: int | None = None
+    eager: bool = False
 
 
 @frozen

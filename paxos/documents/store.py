@@ -70,6 +70,8 @@ class DocumentStore(StateMachine):
         }
 
     def apply(self, command: Any) -> Any:
+        if len(command) == 3 and command[0] == "save":  # Nearly all are, and `*` is slow.
+            return self._save(command[1], command[2])
         return self._commands[command[0]](*command[1:])
 
     def query(self, query: Any) -> Any:

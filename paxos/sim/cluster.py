@@ -36,7 +36,7 @@ TINY: Mapping[str, float] = {
     "paxos.node.replica.checkpoints.CHECKPOINT_BYTES": 8192,
     "paxos.node.replica.donor.FETCH_BYTES": 4096,
     "paxos.consensus.acceptor.PROMISE_BYTES": 256,
-    "paxos.node.replica.reads.HELD_UP_S": 0.02,
+    "paxos.node.replica.announcements.EAGER_TICKS": 1,
     "paxos.documents.changes.RUN_CHANGES": 4,
 }
 ROOMY: Mapping[str, float] = {"paxos.storage.segments.SEGMENT_BYTES": 2**18}

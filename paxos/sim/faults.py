@@ -18,7 +18,13 @@ _PIVOTAL = (
     *(messages.Prepare, messages.Promise, messages.Accept, messages.Accepted, messages.Released),
     *(messages.Invalidate, messages.Invalidated, messages.Fetched, messages.Chunk),
 )
-_OTHER = (messages.Heartbeat, messages.Grant, messages.LeaseRequest, messages.Forward)
+_OTHER = (
+    messages.Heartbeat,
+    messages.Grant,
+    messages.LeaseRequest,
+    messages.Forward,
+    messages.Hurry,
+)
 _CENSORED = (
     (messages.Accept,),
     (messages.Accept,),

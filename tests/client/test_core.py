@@ -207,3 +207,20 @@ def test_close_ends_every_call(writing):
 def test_what_cannot_be_sent_is_refused_at_once(world, body):
     with pytest.raises(InvalidRequest):
         world.call(Write, body)
+
+
+def test_only_a_caller_that_makes_one_call_at_a_time_skips_the_end_of_the_turn(world):
+    def sent_at_once(*names):
+        for name in names:
+            world.call(Read, name)
+        at_once = bool(world.reader.unread)
+        for _, _, requests in world.heard():
+            world.say("results", [[number, 0, None] for number, _ in requests])
+        assert set(names) <= set(world.outcomes)
+        return at_once
+
+    world.call(Read, "first")
+    world.welcome()
+    world.say("results", [[1, 0, None]])
+    turns = ["a", "b", "cde", "fgh", "i", "j"]
+    assert [sent_at_once(*names) for names in turns] == [False, True, True, False, False, True]

@@ -1,11 +1,13 @@
 """Random use of the store, against a model that keeps a full copy of every revision."""
 
+from contextlib import suppress
 from random import Random
 
 import pytest
 
 from paxos import Compacted, Conflict, NotFound, selectors
 from paxos.client.documents import Document
+from paxos.documents import changes
 from paxos.documents.store import DocumentStore
 from support.machines import Copy
 
@@ -79,6 +81,11 @@ def change(random, db, model):
         assert action() == effect()
 
 
+def read_or_none(db, key, at):
+    with suppress(NotFound):
+        return db.read(key, at=at)
+
+
 def inspect(random, db, model):
     oldest, latest = db.retention()["compacted"], len(model.states) - 1
     at = random.choice([oldest, latest, random.randint(oldest, latest)])
@@ -101,6 +108,10 @@ def inspect(random, db, model):
         with pytest.raises(NotFound):
             db.read(key)
     if oldest:
+        # An earlier version may be gone, but it is never another, nor without its value.
+        earlier = random.randrange(max(0, oldest - 30), oldest)
+        with suppress(Compacted):
+            assert read_or_none(db, key, earlier) == model.states[earlier].get(key)
         with pytest.raises(Compacted):
             list(db.watch(prefix, after=oldest - 1))
         with pytest.raises(Compacted):
@@ -109,7 +120,11 @@ def inspect(random, db, model):
 
 @pytest.mark.parametrize("versions", [0, 3, 20, 100, 10_000])
 @pytest.mark.parametrize("seed", range(2))
-def test_the_store_agrees_with_the_model(store, db, small_pages, tmp_path, seed, versions):
+def test_the_store_agrees_with_the_model(
+    store, db, small_pages, tmp_path, monkeypatch, seed, versions
+):
+    if seed:
+        monkeypatch.setattr(changes, "RUN_CHANGES", 3)
     random, model = Random(f"{seed} {versions}"), Model()
     db.set_retention(versions=versions)
     for step in range(300):

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from paxos import Client
-from paxos.launch import TWISTD
+from paxos.launch import TWISTD, Daemon
 from paxos.limits import MAX_VOTERS
 from paxos.node.config import StartError, configure
 from support.ports import free_address
@@ -103,3 +103,18 @@ def test_twistd_forks_and_keeps_a_pidfile(tmp_path):
         os.kill(int(pidfile.read_text()), signal.SIGTERM)
     wait_until(lambda: not pidfile.exists(), "the daemon to stop")
     assert (tmp_path / "data").stat().st_mode & 0o777 == 0o700
+
+
+def test_a_reactor_that_the_operator_chose_serves_too(tmp_path):
+    address = free_address()
+    node = Daemon(
+        "a", address, tmp_path, ["--cluster", f"a={address}"], [*TWISTD, "--reactor=poll"]
+    )
+    node.start()
+    try:
+        wait_until(node.sees_all_ready)
+        with Client(address) as db:
+            assert db.save("key", 1) == db.read("key").revision
+        assert "PollReactor" in node.log
+    finally:
+        node.kill()

@@ -11,7 +11,6 @@ from paxos.consensus.messages import (
     PreVote,
     Released,
 )
-from paxos.node.replica.announcer import ANNOUNCE_S
 from support.stories import (
     ANNOUNCEMENTS,
     MOMENT_S,
@@ -150,7 +149,7 @@ def test_a_read_waits_for_the_highest_pending_slot():
             cluster.run(MOMENT_S / 2)
         for letter in replies.caught:
             letter.deliver()
-            cluster.run(1.5 * ANNOUNCE_S)  # Each release is announced on its own.
+            cluster.run(0.001)
         cluster.finish(write)
 
         # The read arrives after the second write has ended. Then C learns of the first.

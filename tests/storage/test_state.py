@@ -73,6 +73,7 @@ def test_tables_act_as_sorted_maps_through_checkpoints_and_restarts(reopen, seed
     for slot in range(1, 2500):
         name, key, action = random.choice("xy"), random.choice(keys), random.random()
         table = state.table(name)
+        table.rereads = name == "x"
         if action < 0.5:
             model[name, key] = random.randbytes(random.choice([0, 5, 3000]))
             table.put(key, model[name, key])
@@ -177,6 +178,7 @@ def test_an_install_replaces_everything_at_once_even_during_a_checkpoint(reopen)
     chunks, worker = chunks_of(fill(reopen("b"), b"new", 50)), ManualWorker()
     state = fill(reopen(worker=worker), b"old", 1, count=40)
     table = state.table("t")
+    table.rereads = True
     install(state, chunks)
     while state.checkpointed != 50:
         assert state.checkpointing
@@ -184,6 +186,7 @@ def test_an_install_replaces_everything_at_once_even_during_a_checkpoint(reopen)
         state.table("late").put(b"k", b"v")
         worker.step()
     assert (list(table.scan()), state.table("late").get(b"k")) == (rows_of(b"new"), None)
+    assert (table.get(b"key-000"), table.get(b"key-039")) == (b"new-000", None)
     table.put(b"z", b"after")
     state.checkpoint(51, nothing)
     worker.drain()

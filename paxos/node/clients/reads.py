@@ -173,6 +173,7 @@ class Reads:
             return number, *failure(InvalidRequest(reason))
         connection.polls[poll] = None
         self._server.executor.watching = True
+        self._replica.listener.hurry()
         return None
 
     def _changed(self, keys: set[str] | None) -> None:

@@ -45,6 +45,7 @@ class Donor:
     def handle_fetch(self, learner: str, fetch: Fetch) -> None:
         if fetch.first > self._replica.acceptor.released:
             self._open_fetches[learner] = (fetch, self._now())
+            self._replica.listener.hurry()
         else:
             self._answer(learner, fetch)
 
@@ -59,10 +60,6 @@ class Donor:
             replica.send(learner, Fetched(fetch.first, tuple(values)))
         else:
             replica.send(learner, Trimmed(fetch.first))
-
-    @property
-    def busy(self) -> bool:
-        return bool(self._open_fetches)
 
     def wake(self) -> None:
         """Answer the open fetches that now have slots, or have waited long enough."""

@@ -18,7 +18,7 @@ from paxos.consensus.messages import (
 from paxos.consensus.proposer import Proposer
 from paxos.consensus.roster import Roster
 from paxos.limits import MAX_SLOT_WEIGHT
-from paxos.node.replica.announcer import Announcer
+from paxos.node.replica.announcements import Announcer
 
 if TYPE_CHECKING:
     from paxos.node.replica import Replica
@@ -151,7 +151,6 @@ class Leader:
 
     def handle_accepted(self, acceptor: str, accepted: Accepted) -> None:
         self._last_accepted[acceptor] = accepted.slot
-        self.announcer.handle_accepted(acceptor, accepted)
         if self.proposer.handle_accepted(acceptor, accepted, self._now()):
             self._release()
 

@@ -7,7 +7,6 @@ First the copy must be shown current: by `leased`, or by `confirm`. Then, in the
 from collections.abc import Callable, Collection
 from heapq import heappop, heappush
 from itertools import count
-from math import inf
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from twisted.logger import Logger
@@ -16,8 +15,6 @@ from paxos.consensus.membership import is_membership
 
 if TYPE_CHECKING:
     from paxos.node.replica import Replica
-
-HELD_UP_S = 10.0
 
 log = Logger()
 
@@ -38,7 +35,6 @@ class Reads:
         self._order = count()
         self._round_wanted = False
         self._was_leased = False
-        self._held_up_at = -inf
         # Pending slots are decoded only when a read meets them, and once.
         self._touched: dict[int, tuple[bytes, set[str] | None]] = {}
         self._pending: list[tuple[int, set[str] | None]] | None = None
@@ -46,15 +42,10 @@ class Reads:
     def leased(self) -> bool:
         return self._coordinator.leased(self._now())
 
-    @property
-    def held_up(self) -> bool:
-        """Whether a read has lately had to wait."""
-        return self._now() < self._held_up_at + HELD_UP_S
-
     def confirm(self, callback: Callable[[], object], lease_will_do: bool) -> None:
         """Call back once a majority has answered a round that is asked for after now."""
-        self._held_up_at = self._now()
-        gives_up_at = self._held_up_at + self._replica.timing.patience_s
+        self._replica.listener.hurry()
+        gives_up_at = self._now() + self._replica.timing.patience_s
         wanted = self._coordinator.round + 1
         self._unconfirmed.append(_Unconfirmed(wanted, lease_will_do, gives_up_at, callback))
         self._round_wanted = True
@@ -87,9 +78,8 @@ class Reads:
         if slot <= self._replica.executor.applied:
             callback()
         else:
-            self._held_up_at = self._now()
             heappush(self._blocked, (slot, next(self._order), resume))
-            self._replica.flush_soon()  # it may be released, and only not applied
+            self._replica.listener.hurry()
 
     def pending_changed(self) -> None:
         self._pending = None

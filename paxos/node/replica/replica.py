@@ -21,6 +21,7 @@ from paxos.host import Clock
 from paxos.machine.executor import Executor
 from paxos.node.replica.admission import Admission, Done
 from paxos.node.replica.agreement import Agreement
+from paxos.node.replica.announcements import Listener
 from paxos.node.replica.campaign import Campaign
 from paxos.node.replica.catchup import CatchUp
 from paxos.node.replica.checkpoints import Checkpoints
@@ -32,10 +33,6 @@ from paxos.node.replica.view import View
 from paxos.storage.disk import Damage
 from paxos.storage.log import AcceptorLog
 from paxos.storage.state import State
-
-# With nobody waiting, a follower votes before it applies, and applies small slots several at once.
-PUT_OFF_BYTES = 4096
-_SLOT_BYTES = 256
 
 
 class Peers(Protocol):
@@ -79,7 +76,6 @@ class Replica:
         self.stopping = self._stopped = False
         self._unsent: list[_Unsent] = []
         self._flush_due = False
-        self._put_off_bytes = 0  # of the Accepts whose announcements are yet to be acted on
         self._load()
 
         self.acceptor = Acceptor(log, Ballot(*log.promised), log.released, log.votes)
@@ -95,6 +91,7 @@ class Replica:
         self.checkpoints = Checkpoints(self)
         self.catch_up = CatchUp(self)
         self.donor = Donor(self)
+        self.listener = Listener(self)
         self.agreement = Agreement(self)
         self._handlers: dict[type, Callable[[str, Any], None]] = {
             messages.Prepare: self._handle_prepare,
@@ -106,6 +103,7 @@ class Replica:
             messages.Invalidate: self._handle_invalidate,
             messages.Accepted: self._handle_accepted,
             messages.Invalidated: self._handle_invalidated,
+            messages.Hurry: self._handle_hurry,
             messages.PreVote: self.campaign.handle_pre_vote,
             messages.PreVoted: self.campaign.handle_pre_voted,
             messages.Promise: self.campaign.handle_promise,
@@ -151,6 +149,7 @@ class Replica:
             self.leader.tick()
         for part in (self.reads, self.router, self.admission, self.catch_up, self.donor):
             part.tick()
+        self.listener.tick()
         self.agreement.tick()
         self.checkpoints.tick()
         self.log.tick()
@@ -223,8 +222,8 @@ class Replica:
             # A busy leader has its clients to attend to meanwhile.
             wait = not self.leader or self.leader.quiet
             self.log.sync(partial(self._send_synced, unsent), wait)
-        if self._put_off_bytes and (self._put_off_bytes >= PUT_OFF_BYTES or self._eager()):
-            self._apply_put_off()
+        if not self._stopped:
+            self.listener.apply_if_due()
 
     # As acceptor
 
@@ -235,8 +234,8 @@ class Replica:
         self._reply_when_synced(proposer, reply)
 
     def _handle_accept(self, proposer: str, accept: Accept) -> None:
-        if self._put_off_bytes >= PUT_OFF_BYTES:
-            self._apply_put_off()
+        if self._unsent:  # a burst: what was put off takes up room
+            self.listener.apply_if_due()
         if self.checkpoints.congested or self._would_lose(accept):
             return
         if reply := self.acceptor.handle_accept(accept):
@@ -244,11 +243,7 @@ class Replica:
             self._reply_when_synced(proposer, reply)
         if isinstance(reply, Accepted) and proposer != self.id:
             self.campaign.follow(accept.ballot)
-            self.learner.handle_announcement(accept.ballot, accept.released)
-            if self._eager():
-                self._apply_announced()
-            else:
-                self._put_off_bytes += len(accept.value) + _SLOT_BYTES
+            self.listener.handle_accept(accept)
 
     def _would_lose(self, accept: Accept) -> bool:
         """A witness far behind may need a snapshot, which would drop its copy and give it none."""
@@ -273,13 +268,7 @@ class Replica:
         if now < self.grantor.silent_until:
             self.later(self.grantor.silent_until - now, lambda: self._send_accepted(to, reply))
         elif not self._stopped:
-            holders = self.grantor.holders(now)
-            self.send(to, Accepted(reply.ballot, reply.slot, holders, self._eager()))
-
-    def _eager(self) -> bool:
-        """Whether a write, a watch, a read or a learner here is likely to await the next slot."""
-        executor = self.executor
-        return bool(executor.waiting or executor.watching or self.reads.held_up or self.donor.busy)
+            self.send(to, Accepted(reply.ballot, reply.slot, self.grantor.holders(now)))
 
     def _handle_heartbeat(self, leader: str, heartbeat: Heartbeat) -> None:
         if heartbeat.ballot < self.acceptor.promised:
@@ -300,6 +289,7 @@ class Replica:
             leased=self.coordinator.leased(now),
             may_lead=self.campaign.eligible(),
             digest=self.executor.digest,
+            eager=self.listener.eager_ticks > 0,
         )
         self.send(holder, grant)
 
@@ -313,12 +303,18 @@ class Replica:
         if self.leader:
             self.leader.handle_invalidated(holder, invalidated)
 
+    def _handle_hurry(self, follower: str, hurry: messages.Hurry) -> None:
+        if self.leader and follower in self.membership.acceptors:
+            self.leader.announcer.handle_hurry(follower, hurry)
+
     # As coordinator
 
     def _handle_grant(self, voter: str, grant: Grant) -> None:
         self.view.handle_grant(voter, grant)
         self.coordinator.handle_grant(voter, grant)
         self.reads.wake()
+        if self.leader:
+            self.leader.announcer.handle_grant(voter, grant)
 
     def _handle_invalidate(self, leader: str, invalidate: messages.Invalidate) -> None:
         self.send(leader, self.coordinator.handle_invalidate(invalidate))
@@ -330,14 +326,10 @@ class Replica:
 
     def learn(self, ballot: Ballot, through: int) -> None:
         self.learner.handle_announcement(ballot, through)
-        self._apply_announced()
+        self.apply_announced()
 
-    def _apply_put_off(self) -> None:
-        if not self.leader:
-            self._apply_announced()
-
-    def _apply_announced(self) -> None:
-        self._put_off_bytes = 0
+    def apply_announced(self) -> None:
+        self.listener.put_off_bytes = 0
         if self.learner.behind and not self.checkpoints.congested:
             self.apply(self.learner.from_votes())
             if self.learner.behind:

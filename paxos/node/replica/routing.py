@@ -42,6 +42,7 @@ class Router:
             return True
         if not self._route()[1]:
             return False
+        self._replica.listener.hurry()
         if self._bytes + len(entry) > FORWARD_BYTES:
             self.flush()
         self._entries.append((entry, weight))
