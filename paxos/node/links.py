@@ -120,12 +120,13 @@ class Link(FramedProtocol):
             self._tcp.bufferSize = BULK_BYTES if len(data) >= READ_BYTES else READ_BYTES
         super().dataReceived(data)
 
-    def send(self, payload: bytes) -> None:
+    def send(self, framed: bytes) -> None:
+        """It is framed already, so that all links share one copy."""
         if self.backlog_bytes > MAX_PEER_BACKLOG_BYTES:
             self.abort()
-        else:
+        elif not self.closed:
             self._sent = True
-            self.send_frame(payload)
+            self._write(framed)
 
     def tick(self) -> None:
         """TCP can take minutes to give up on a path, or to notice that it works again."""

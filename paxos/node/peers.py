@@ -21,6 +21,7 @@ from paxos.node.links import (
     TeacherProtocol,
 )
 from paxos.node.network import Network
+from paxos.wire.frames import frame
 from paxos.wire.greeting import LEARN, PROPOSE, Greeting, Standing
 from paxos.wire.peer import encode
 
@@ -85,12 +86,12 @@ class Peers:
 
     def send(self, ids: Iterable[str], message: Message) -> None:
         """Whoever has no link is passed over, as this node is."""
-        payload = None
+        framed = None
         for peer_id in ids:
             peer = self._peers.get(peer_id)
             if peer and (link := peer.links.get(message.channel)):
-                payload = payload or encode(message)
-                link.send(payload)
+                framed = framed or frame(encode(message))
+                link.send(framed)
 
     def backlogged(self, peer_id: str) -> bool:
         peer = self._peers.get(peer_id)

@@ -9,7 +9,7 @@ from paxos.consensus.ballot import Ballot
 from paxos.host import Clock, Worker
 from paxos.storage.disk import Disk
 from paxos.storage.ledger import Ledger, recover, slots_in
-from paxos.storage.segments import Kind, Position, Record, Segments
+from paxos.storage.segments import Kind, Position, Record, Segments, body_of, padded
 
 QUICK_SYNC_S = 0.001  # A sync this short is worth waiting for; a longer one runs alongside.
 TAIL_SEGMENTS = 2  # Kept behind a trim, so that a peer a little behind needs no snapshot.
@@ -177,14 +177,16 @@ class AcceptorLog:
 
     def _write(self, wait_s: float) -> None:
         group = self._writing = self._open
-        data = self._segments.encode(group.at, group.records)
-        self._open = self._group_after(Position(group.at.segment, group.at.offset + len(data)))
+        body = body_of(group.records)
+        self._open = self._group_after(
+            Position(group.at.segment, group.at.offset + padded(len(body)))
+        )
         group.started = self._clock.now()
 
         def job() -> float:
             if group.roll:
                 group.roll()
-            self._segments.write(group.at, data)
+            self._segments.write(group.at, self._segments.seal(group.at, body))
             return self._clock.now() - group.started
 
         self._worker.run(job, partial(self._written, group), wait_s)

@@ -51,12 +51,20 @@ def _name(segment: int) -> str:
     return f"log-{segment:010}"
 
 
-def _padded(body_bytes: int) -> int:
+def body_of(records: list[Record]) -> memoryview:
+    packer = msgpack.Packer(autoreset=False, buf_size=1024)
+    packer.pack(records)
+    body: memoryview = packer.getbuffer()  # No copy: a value may be megabytes.
+    return body
+
+
+def padded(body_bytes: int) -> int:
+    """The size of a group with such a body."""
     return -(-(_HEADER.size + body_bytes) // SECTOR_BYTES) * SECTOR_BYTES
 
 
 class Segments:
-    """`encode` and `read` suit the event loop; the rest blocks on the disk."""
+    """`encode`, `seal` and `read` suit the event loop; the rest blocks on the disk."""
 
     def __init__(self, disk: Disk, salt: bytes) -> None:
         self._disk = disk
@@ -67,16 +75,16 @@ class Segments:
         self.end: Position | None = None  # Of the last whole group that `scan` found.
 
     def encode(self, at: Position, records: list[Record]) -> bytes:
-        body = msgpack.packb(records)
+        return self.seal(at, body_of(records))
+
+    def seal(self, at: Position, body: memoryview) -> bytes:
         header = _HEADER.pack(_salt_of(at.segment, self._salt), at.offset, len(body), crc32(body))
         return b"".join((header, body, bytes(-(_HEADER.size + len(body)) % SECTOR_BYTES)))
 
     def read(self, at: Position) -> tuple[Record, ...]:
         name = _name(at.segment)
         data = self._disk.pread(name, at.offset, SECTOR_BYTES)
-        if len(data) == SECTOR_BYTES and (size := _padded(_HEADER.unpack_from(data)[2])) > len(
-            data
-        ):
+        if len(data) == SECTOR_BYTES and (size := padded(_HEADER.unpack_from(data)[2])) > len(data):
             data = self._disk.pread(name, at.offset, min(size, self._disk.size(name)))
         group = _decode(memoryview(data), _salt_of(at.segment, self._salt), at.offset)
         if group is None:
@@ -182,4 +190,4 @@ def _decode(data: memoryview, salt: bytes, offset: int) -> tuple[tuple[Record, .
     body = data[_HEADER.size : _HEADER.size + length]
     if crc32(body) != crc:
         return None
-    return msgpack.unpackb(body, use_list=False), _padded(length)
+    return msgpack.unpackb(body, use_list=False), padded(length)

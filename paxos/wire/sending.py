@@ -8,6 +8,8 @@ from twisted.internet import tcp
 from twisted.protocols.policies import ProtocolWrapper
 from twisted.protocols.tls import TLSMemoryBIOProtocol
 
+_LARGE_BYTES = 2**20
+
 
 def tcp_under(transport: Any) -> Any:
     """None if there is no socket: in the simulator, or within one process."""
@@ -34,11 +36,16 @@ def prompt_writer(transport: Any) -> Callable[[bytes], object]:
 
 
 def _write(connection: Any, send: Callable[[bytes], int], data: bytes) -> None:
-    sent = 0
-    if not backlog(connection):
+    queue = type(connection).write
+    if backlog(connection):
+        queue(connection, data)
+    elif len(data) > _LARGE_BYTES:  # Queued whole, to spare a copy of what is left over.
+        queue(connection, data)
+        connection.doWrite()
+    else:
         try:
-            if (sent := send(data)) == len(data):
-                return
+            sent = send(data)
         except OSError:
-            pass  # the transport meets the error in its turn
-    type(connection).write(connection, data[sent:])
+            sent = 0  # The transport meets the error in its turn.
+        if sent < len(data):
+            queue(connection, data[sent:])

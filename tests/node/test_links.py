@@ -49,7 +49,7 @@ def test_a_peer_that_does_not_read_is_dropped():
         backlog_bytes = MAX_PEER_BACKLOG_BYTES + 1
 
     link = connected(Clogged(Mock(), "a"))
-    link.send(encode(REQUEST))
+    link.send(frame(encode(REQUEST)))
     assert link.closed and not link.transport.value()
 
 

@@ -68,7 +68,8 @@ class Campaign:
         return True
 
     def hearing(self, peer: str) -> None:
-        if peer == self.election.leader(self._now()):
+        # It may be this node that was too busy to listen, so the leader gets longer than usual.
+        if peer == self.election.leader(self._now() - self._replica.timing.election_s):
             self.election.hear_leader(self.election.ballot, self._now())
 
     def promised(self, ballot: Ballot) -> None:
