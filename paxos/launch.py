@@ -36,11 +36,18 @@ def die_with_parent() -> Callable[[], None] | None:
     return arm
 
 
-def spawn(command: Sequence[str], **options: Any) -> "subprocess.Popen[Any]":
+def spawn(
+    command: Sequence[str], before_exec: Callable[[], object] = lambda: None, **options: Any
+) -> "subprocess.Popen[Any]":
     """Start a child that cannot outlive this process. The options are `Popen`'s."""
-    return _forker.submit(
-        lambda: subprocess.Popen(command, preexec_fn=die_with_parent(), **options)
-    ).result()
+    arm = die_with_parent()
+
+    def prepare() -> None:
+        if arm:
+            arm()
+        before_exec()
+
+    return _forker.submit(lambda: subprocess.Popen(command, preexec_fn=prepare, **options)).result()
 
 
 def is_ready(member: dict[str, Any]) -> bool:

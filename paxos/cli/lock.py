@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import click
 
@@ -17,6 +18,8 @@ from paxos.launch import spawn
 
 POLL_S = 0.01
 FORWARDED = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+# It is told a process group. No second line ever comes: the pipe closes when we are gone.
+GUARD = 'read -r group && { read -r never; kill -s KILL -- "-$group" 2>/dev/null; }'
 
 
 @click.command()
@@ -51,9 +54,10 @@ def lock(db: Client, key: str, command: tuple[str, ...], ttl: float, wait: float
     with (
         _handling({signal.SIGTERM: signal.default_int_handler}),
         db.lock(key, ttl, wait=wait) as held,
+        _guarded(command, held.token) as child,
     ):
         # The holder distrusts its lock a little before the cluster can give it away.
-        status = _run(command, held, grace_s=ttl * (1 - TRUSTED_SHARE) / 2)
+        status = _run(child, held, grace_s=ttl * (1 - TRUSTED_SHARE) / 2)
     sys.exit(status if status >= 0 else 128 - status)
 
 
@@ -66,11 +70,22 @@ def _handling(handlers: Mapping[signal.Signals, Callable[..., object]]) -> Itera
         yield
 
 
-def _run(command: tuple[str, ...], held: Lock, grace_s: float) -> int:
-    env = os.environ | {"PAXOS_LOCK_TOKEN": str(held.token)}
-    # A session of its own, so that one signal reaches everything that it starts.
-    child = spawn(command, env=env, start_new_session=True)
+@contextlib.contextmanager
+def _guarded(command: tuple[str, ...], token: int) -> Iterator["subprocess.Popen[bytes]"]:
+    """Start the command. If we die, even by SIGKILL, a guard kills its whole process group."""
+    guard: Any = subprocess.Popen(GUARD, shell=True, stdin=subprocess.PIPE, start_new_session=True)
 
+    def report() -> None:  # from the child, so that it starts nothing unguarded
+        os.write(guard.stdin.fileno(), b"%d\n" % os.getpid())
+
+    with guard:
+        env = os.environ | {"PAXOS_LOCK_TOKEN": str(token)}
+        # A session of its own, so that one signal reaches everything that it starts.
+        yield spawn(command, report, env=env, start_new_session=True)
+        guard.kill()
+
+
+def _run(child: "subprocess.Popen[bytes]", held: Lock, grace_s: float) -> int:
     def tell(number: int, *_: object) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(child.pid, number)

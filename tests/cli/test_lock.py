@@ -54,3 +54,13 @@ def test_losing_the_lock_stops_the_command_and_its_children(shared_cluster, db, 
             output, error = process.communicate(timeout=30)  # ends once `sleep` lets go of the pipe
     assert (process.returncode, output) == (4, b"")
     assert b"was lost" in error
+
+
+def test_killing_the_holder_kills_the_command_and_its_children(shared_cluster, db):
+    with holder(shared_cluster, "killed", "sleep 60 & echo running; wait", "--ttl", "1") as process:
+        assert process.stdout.readline() == b"running\n"
+        assert db.leader("killed") is not None
+        process.kill()
+        assert process.communicate(timeout=30) == (b"", b"")  # ends once `sleep` lets go
+    with db.lock("killed"):
+        pass
