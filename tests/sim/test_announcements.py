@@ -3,7 +3,7 @@
 import pytest
 
 from paxos.client.operation import Read
-from paxos.consensus.messages import Heartbeat, Released
+from paxos.consensus.messages import Fetch, Heartbeat, Released
 from paxos.consensus.timing import Timing
 from paxos.node.replica.announcements import ANNOUNCE_S, EAGER_TICKS
 from support.stories import MOMENT_S, TERM_S, Writer, applied, save, story
@@ -26,10 +26,10 @@ def is_prompt(cluster, task):
 
 
 def test_a_steady_writer_at_the_leader_costs_no_announcement_until_it_stops(cluster):
-    announced = cluster.mail.watch(Released)
+    announced, fetches = cluster.mail.watch(Released), cluster.mail.watch(Fetch)
     writer = Writer(cluster, "a", pause_s=0.001)
-    cluster.run(2 * MOMENT_S)
-    assert not announced.caught
+    cluster.run(5 * MOMENT_S)
+    assert not announced.caught and not fetches.caught
     assert 0 < applied(cluster["a"]) - applied(cluster["c"]) < 16
     writer.stop()
     cluster.run(3 * ANNOUNCE_S)

@@ -94,6 +94,7 @@ class Listener:
             self.hurry()
         elif self.eager_ticks:
             self.eager_ticks -= 1
+        self.apply_if_due(1)  # or catch-up would take these slots for missed, and fetch them
 
     def handle_accept(self, accept: Accept) -> None:
         self._replica.learner.handle_announcement(accept.ballot, accept.released)
@@ -102,7 +103,7 @@ class Listener:
         else:
             self.put_off_bytes += len(accept.value) + _SLOT_BYTES
 
-    def apply_if_due(self) -> None:
-        due = self.put_off_bytes >= (1 if self.eager_ticks else PUT_OFF_BYTES)
+    def apply_if_due(self, least_bytes: int = PUT_OFF_BYTES) -> None:
+        due = self.put_off_bytes >= (1 if self.eager_ticks else least_bytes)
         if due and not self._replica.leader:  # a leader applies only what it has released
             self._replica.apply_announced()

@@ -144,12 +144,12 @@ class Replica:
 
     def _tick(self) -> None:
         self.later(self.timing.heartbeat_s, self._tick)
+        self.listener.tick()
         self.campaign.tick()
         if self.leader:
             self.leader.tick()
         for part in (self.reads, self.router, self.admission, self.catch_up, self.donor):
             part.tick()
-        self.listener.tick()
         self.agreement.tick()
         self.checkpoints.tick()
         self.log.tick()
