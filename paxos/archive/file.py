@@ -12,7 +12,7 @@ from paxos.errors import PaxosError
 from paxos.storage.checksum import seal, unseal
 from paxos.storage.disk import Damage
 
-FIRST_LINE = b"paxos backup 1\n"
+FIRST_LINE = b"paxos backup 2\n"
 MAX_PART_BYTES = 256 << 20
 
 

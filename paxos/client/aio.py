@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 class AsyncClient(BaseClient):
-    """Calls made in one turn of the event loop share a frame."""
+    """Concurrent calls share frames."""
 
     _core: Core
 

@@ -25,7 +25,7 @@ log = Logger()
 
 
 class TwistedClient(BaseClient):
-    """Methods return Deferreds. Calls made in one turn of the reactor share a frame."""
+    """Methods return Deferreds. Concurrent calls share frames."""
 
     def _prepare(self) -> None:
         """Everything waits for the first call: twistd builds its services before it forks."""

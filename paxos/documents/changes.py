@@ -1,7 +1,7 @@
 """The recent writes, numbered in order.
 
 A row of a table costs more than several small writes do, so they are stored in runs. The last run
-is still open, and reaches the table only when it is full or at a checkpoint.
+is still open, in memory. A checkpoint saves it among the counters.
 """
 
 from bisect import bisect_left

@@ -1,6 +1,6 @@
 """How long replaced versions are kept.
 
-Whatever a write makes obsolete is noted in a journal, one entry for each batch. Trimming takes
+Whatever a write makes obsolete is noted in a journal, at the end of its batch. Trimming takes
 entries off the old end, so it never searches, and it cannot reach a current document.
 
 A replaced version is found among the changes, where it was written. But it must stay for as long
@@ -52,7 +52,7 @@ class History:
         self.floor = 0  # Revisions below this were issued before a restore.
         self.dropped = 0  # What was replaced up to this revision is gone.
         self.horizon = 0  # The number of a change.
-        self._unwanted = 0  # Nothing kept refers to a change below this number.
+        self._unwanted = 0  # Nothing that is kept needs a change below this number.
         self._oldest = self._next = 0
         if stored := self._counters.get(b"history"):
             vars(self).update(unpack(stored))
@@ -95,7 +95,9 @@ class History:
     def end_batch(self, revision: int) -> None:
         allowance = self.replaced + limits.TRIM_STEP_VERSIONS
         if self.replaced:
+            first = self._next
             self._note_batch(revision)
+            allowance += (self._next - first - 1) * _ENTRY_NOTES  # A batch drops what it adds.
         while allowance > 0 and self._overfull():
             allowance -= self._drop_oldest()
         self._changes.drop_runs_below(self._unwanted, limits.TRIM_STEP_VERSIONS)

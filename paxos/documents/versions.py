@@ -15,6 +15,7 @@ from paxos.documents.history import History
 from paxos.documents.labels import LabelIndex
 from paxos.documents.page import Page
 from paxos.documents.row import (
+    CREATED,
     NEVER_WRITTEN,
     NUMBER,
     OLD_LABELS,
@@ -145,8 +146,11 @@ class Versions:
         row = self._back_to(revision, head, page)
         if row is None or row[REVISION] <= revision:
             return row
-        if row[WRITES] > 1:  # Within the kept history, only a deletion can have been dropped.
-            self._history.require(revision)
+        history = self._history
+        # Had it existed before it was created, the deletion between would have been forgotten.
+        born_later = history.forgotten <= revision < row[CREATED] <= history.dropped
+        if row[WRITES] > 1 and not born_later:
+            history.require(revision)  # Within the kept history, only a deletion can be missing.
         return None
 
     def document(self, row: Row, page: Page | None = None) -> Row:

@@ -56,7 +56,10 @@ class StateMachine:
         return None
 
     def weight(self, command: Any) -> int:
-        """About how many keys a bulk command changes. A slot takes only so much weight."""
+        """About how many keys a bulk command changes. A slot takes only so much weight.
+
+        It is asked just after `check`, on the same thread, and sees whatever that has altered.
+        """
         return 0
 
     def scope(self, query: Any) -> Scope:

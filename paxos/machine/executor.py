@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable, Sequence
 from math import inf, nextafter
 from typing import Any
 
-from msgpack import unpackb
 from twisted.logger import Logger
 
 from paxos import limits
@@ -122,7 +121,7 @@ class Executor:
             # Time all but stands still: just enough moves that no other batch seems to follow it.
             stamp = nextafter(self.stamp, inf)
         machine.now = self.stamp = max(self.stamp, stamp)
-        entries = [unpackb(entry, strict_map_key=False) for entry in encoded]
+        entries = list(map(unpack, encoded))
         # Judged first, because a machine is free to take its commands apart.
         watching = self.watching
         changed = _keys(machine.wakes, entries) if watching else None

@@ -17,7 +17,7 @@ from paxos.storage.disk import Damage, Disk, RealDisk, sync_folder
 from paxos.storage.lmdb_backend import STATE_FILE, LmdbBackend
 from paxos.storage.segments import BEGUN, LOG_FILE
 
-FORMAT = 1
+FORMAT = 2
 IDENTITY_FILE = "identity"
 CRASH_FILE = "crash"
 

@@ -64,7 +64,7 @@ def padded(body_bytes: int) -> int:
 
 
 class Segments:
-    """`encode`, `seal` and `read` suit the event loop; the rest blocks on the disk."""
+    """`encode` and `read` suit the event loop, and `seal` any thread; the rest blocks."""
 
     def __init__(self, disk: Disk, salt: bytes) -> None:
         self._disk = disk
@@ -79,7 +79,7 @@ class Segments:
 
     def seal(self, at: Position, body: memoryview) -> bytes:
         header = _HEADER.pack(_salt_of(at.segment, self._salt), at.offset, len(body), crc32(body))
-        return b"".join((header, body, bytes(-(_HEADER.size + len(body)) % SECTOR_BYTES)))
+        return b"".join((header, body, bytes(padded(len(body)) - len(header) - len(body))))
 
     def read(self, at: Position) -> tuple[Record, ...]:
         name = _name(at.segment)

@@ -9,7 +9,7 @@ from attrs.validators import deep_iterable, in_, instance_of, optional
 from paxos.consensus.membership import Member, Membership
 from paxos.wire.frames import proved
 
-VERSION = 1
+VERSION = 2
 
 # The first two open a link that stays. The others are closed once they are answered.
 PROPOSE, LEARN, ASK, JOIN = "propose", "learn", "ask", "join"

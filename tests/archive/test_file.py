@@ -65,7 +65,7 @@ def test_a_well_sealed_chunk_is_rows_or_is_refused(content):
         (backup_of()[:-1], "cut short"),
         (backup_of(CHUNKS[:1]), "cut short"),
         (backup_of(CHUNKS[::-1]), "out of order"),
-        (b"paxos backup 2\n", "format"),
+        (b"paxos backup 1\n", "format"),
         (b'{"key": "k"}\n', "not a paxos backup"),
         (backup_of(header=Header(7, "c1", "m:M", 2**62)), "date"),
     ],

@@ -50,6 +50,25 @@ def test_a_slow_listing_never_omits_what_history_has_lost(db, store, small_pages
         list(listing)
 
 
+def test_a_slow_listing_outlives_the_history_of_a_later_key(db, store, small_pages):
+    db.set_retention(versions=0)
+    fill(store, "abcdefg")
+    listing = db.list()
+    next(listing)
+    fill(store, "hh")
+    assert [doc.key for doc in listing] == list("bcdefg")
+
+
+def test_a_slow_listing_never_omits_a_key_that_was_created_anew(db, store, small_pages):
+    db.set_retention(versions=0)
+    fill(store, "abcdefg")
+    listing = db.list()
+    next(listing)
+    store.batch(["delete", "f"], ["save", "f", NIL], ["save", "f", NIL])
+    with pytest.raises(Compacted):
+        list(listing)
+
+
 def test_a_revision_not_yet_reached_is_refused(db, store):
     db.save("key", 1)
     with pytest.raises(InvalidRequest, match="in the future"):
@@ -113,6 +132,14 @@ def test_a_lower_retention_takes_effect_in_steps_with_no_further_write(db, store
     assert db.retention()["kept_versions"] == 25
     store.wait(0)
     assert [doc.value for doc in db.history("key")] == [30, 29, 28]
+
+
+def test_trimming_keeps_up_with_transactions_that_change_many_labels(db, store):
+    db.set_retention(versions=2000)
+    for n in range(6):
+        options = {"labels": {f"label{i}": str(n) for i in range(10)}}
+        store.execute("transact", {}, [["save", str(key), NIL, options] for key in range(1000)])
+    assert db.retention()["kept_versions"] == 2000
 
 
 def test_a_watch_never_splits_a_transaction(db, store, small_pages):

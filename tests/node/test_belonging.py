@@ -12,7 +12,7 @@ from paxos import Unavailable
 from paxos.consensus.membership import Member
 from paxos.wire.address import parse_address
 from paxos.wire.frames import frame
-from paxos.wire.greeting import ASK, PROPOSE, Greeting, Standing
+from paxos.wire.greeting import ASK, PROPOSE, VERSION, Greeting, Standing
 from support.ports import free_address
 from support.waiting import wait_until
 
@@ -55,8 +55,11 @@ def test_a_greeting_must_match_version_cluster_and_identity(shared_cluster):
         (attrs.evolve(right, target_id="former").encode(), "another identity"),
         (attrs.evolve(right, member=known.member).encode(), "copied"),
         (msgpack.packb(["peer", 99]), "wire versions differ"),
-        (msgpack.packb(["peer", 1, "x", {"member": 3}]), "not the greeting"),
-        (msgpack.packb(["peer", 1, "x", {"member": attrs.asdict(VISITOR)}]), "not the greeting"),
+        (msgpack.packb(["peer", VERSION, "x", {"member": 3}]), "not the greeting"),
+        (
+            msgpack.packb(["peer", VERSION, "x", {"member": attrs.asdict(VISITOR)}]),
+            "not the greeting",
+        ),
     ]:
         assert cause in Standing.decode(exchange(a, payload)).refusal
     for payload in (b"\xc1", msgpack.packb(7), b""):

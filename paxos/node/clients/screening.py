@@ -43,7 +43,7 @@ class Screen:
             if not rejected and len(runs) == 1:
                 return kind, head, [(payload, *runs[0])], rejected
             # Not from `message`: a check may have changed the commands that it was shown.
-            sent = dict(parse_request(payload)[3])
+            sent = dict(parse_request(payload)[3]) if runs else {}
             try:
                 entries = [
                     (pack([*message[:3], [(n, sent[n]) for n in numbers]]), numbers, weight)
