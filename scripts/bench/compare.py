@@ -70,6 +70,7 @@ MEASURES = [
         for kind in ("write", "read")
     ),
     Measure("write-throughput", "rss_mib", "memory after, MiB"),
+    Measure("write-throughput", "private_mib", "of which private, MiB"),
     Measure("idle", "cpu_percent", "processor, %"),
 ]
 
@@ -130,7 +131,10 @@ def run_group(system: str, names: list[str], seconds: float) -> Iterator[tuple[s
             running.prepare()
         for name in loads:
             result = running.measure(LOADS[name], seconds / 2 if is_latency(name) else seconds)
-            yield name, result | {"rss_mib": max(map(usage.memory_mib, running.pids))}
+            largest = max(running.pids, key=usage.memory_mib)
+            result["rss_mib"] = usage.memory_mib(largest)
+            result["private_mib"] = usage.memory_mib(largest, "RssAnon")
+            yield name, result
 
 
 def advantage(measure: Measure, medians: dict[str, float]) -> float | None:
@@ -145,7 +149,8 @@ def advantage(measure: Measure, medians: dict[str, float]) -> float | None:
 def plot(table: dict[Measure, dict[str, float]], path: Path) -> None:
     from matplotlib.figure import Figure
 
-    shown = [measure for measure in table if measure.field not in ("p99_ms", "read_gap_ms")]
+    left_out = ("p99_ms", "read_gap_ms", "private_mib")
+    shown = [measure for measure in table if measure.field not in left_out]
     columns = min(3, len(shown))
     rows = -(-len(shown) // columns)
     figure = Figure(figsize=(4 * columns, 1.7 * rows), layout="constrained")

@@ -4,6 +4,8 @@
   lock         from starting a release until a waiter at another node holds the lock
   transaction  100 documents of 1 KiB, each with a condition
   merge        a save of a 1 MB text, where each side has changed 100 lines since the base
+  past         after --documents small writes, at most 100,000, to a tenth as many keys and a busy
+               one: a watch that replays them, that key's history, and a listing as of halfway
   list         over --documents of 1 KiB: all, a prefix, and a selector that matches 100
 
 Each checks its answer.
@@ -22,13 +24,16 @@ from time import perf_counter
 import report
 from rig import Rig, cluster, key
 
-from paxos import AsyncClient
+from paxos import AsyncClient, Document
+from paxos.bench.load import VALUE_BYTES
+from paxos.limits import DEFAULT_HISTORY_VERSIONS
 
 Timings = Iterator[tuple[str, list[float]]]  # what was measured, and each time in seconds
 
 DOCUMENT_BYTES = 1024
 TEXT_BYTES = 1_000_000
 SELECTED = 100
+ROUND_WRITES = 100
 PARKING_S = 0.25  # for watchers to ask again, or a waiter to join the queue
 LINES: dict[str, Callable[[int], str]] = {
     "distinct lines": lambda number: f"line {number:034d}",
@@ -138,6 +143,41 @@ def merge(rig: Rig, arguments: argparse.Namespace) -> Timings:
         yield f"merge of 1 MB, {kind}", times_s
 
 
+def past(rig: Rig, arguments: argparse.Namespace) -> Timings:
+    writes = min(arguments.documents, DEFAULT_HISTORY_VERSIONS)
+    keys = [f"past/{number}" for number in range(max(1, writes // 10))]
+    value, rounds = random.randbytes(VALUE_BYTES), range(-(-writes // ROUND_WRITES))
+
+    async def write() -> list[int]:
+        """Returns the busy key's revisions."""
+        async with AsyncClient(rig.nodes, **rig.options) as db:
+            revisions = []
+            for _ in rounds:
+                chosen = [*random.choices(keys, k=ROUND_WRITES - 1), "past/busy"]
+                revisions += (await asyncio.gather(*(db.save(k, value) for k in chosen)))[-1:]
+            return revisions
+
+    with rig.client(rig.leader_first()[-1]) as db:
+        before, busy = db.revision(), asyncio.run(write())
+        changes = len(rounds) * ROUND_WRITES
+        watched, times_s = _drained(itertools.islice(db.watch("past/", after=before), changes))
+        expect(watched[-1].revision, busy[-1], "the last change")
+        yield f"watch: replay {changes:,} changes", times_s
+        versions, times_s = _drained(db.history("past/busy"))
+        expect([each.revision for each in versions], busy[::-1], "the history")
+        yield f"history: {len(busy):,} versions among them", times_s
+        halfway = busy[len(busy) // 2]
+        listed, times_s = _drained(db.list("past/", at=halfway))
+        then = {each.key: each for each in watched if each.revision <= halfway}
+        expect(listed, [then[name] for name in sorted(then)], "the listing")
+        yield f"list about {len(keys):,} documents as they were halfway", times_s
+
+
+def _drained(stream: Iterator[Document]) -> tuple[list[Document], list[float]]:
+    began = perf_counter()
+    return list(stream), [perf_counter() - began]
+
+
 def listing(rig: Rig, arguments: argparse.Namespace) -> Timings:
     count = arguments.documents
     rare = set(random.sample(range(count), min(SELECTED, count)))
@@ -163,6 +203,7 @@ FEATURES = {
     "lock": lock,
     "transaction": transaction,
     "merge": merge,
+    "past": past,
     "list": listing,
 }
 

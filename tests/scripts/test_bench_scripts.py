@@ -32,8 +32,8 @@ def test_operations():
 
 
 def test_features():
-    rows = table("features", "watch transaction list --watchers 5 --documents 150 --repeats 1")
-    assert len(rows) == 6
+    rows = table("features", "watch transaction past list --watchers 5 --documents 150 --repeats 1")
+    assert len(rows) == 9
     assert rows[-1]["Feature"] == "selector: 100 of 150 documents"
 
 
