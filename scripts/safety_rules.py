@@ -285,6 +285,7 @@ LOCAL_READS = [
             "(s, p.chosen_at) for s, p in self.proposals.items() if p.chosen_at is not None",
             "(s, p.chosen_at or 0.0) for s, p in self.proposals.items()",
         ),
+        (PROPOSER, "return proposal.chosen_at is not None", "return True"),
     ),
     rule(
         "a read waits for an invalidated slot",
