@@ -1,8 +1,10 @@
 """Faults that random runs found. Each test failed before its fix."""
 
+from attrs import evolve
+
 from paxos.client.operation import Admin, Write
-from paxos.consensus.messages import Accept, Heartbeat, Released
-from paxos.sim.cluster import Cluster
+from paxos.consensus.messages import Accept, Fetch, Heartbeat, Released
+from paxos.sim.cluster import TINY, Cluster
 
 
 def test_the_revision_never_goes_back_over_a_command_that_touches_no_key():
@@ -46,3 +48,49 @@ def test_a_deposed_leaders_membership_change_cannot_undo_a_later_one():
         b.resume()
         cluster.finish(cluster.client("c").save("k", 3))
         assert [member.name for member in cluster.audit.membership.members] == list("bcde")
+
+
+def keep_in_the_dark(cluster, leader, follower):
+    """The follower goes on voting, but never hears that anything is released."""
+
+    def deliver(letter):
+        news = "through" if isinstance(letter.message, Released) else "released"
+        follower.replica.receive(leader.replica.id, evolve(letter.message, **{news: 0}))
+
+    cluster.mail.drop(Fetch, sender=follower.name)
+    cluster.mail.hold((Accept, Heartbeat, Released), leader.name, follower.name, action=deliver)
+
+
+def test_a_voter_learns_of_a_newcomer_from_the_newcomer():
+    with Cluster(2) as cluster:
+        a, b = cluster.form()
+        cluster.finish(cluster.client("a").save("k", "old"))
+        keep_in_the_dark(cluster, a, b)
+        witness = cluster.join("witness")
+        cluster.wait(lambda: witness.serving and len(witness.replica.membership.voters) == 3)
+        a.kill()
+        cluster.mail.rules.clear()
+        assert len(b.replica.membership.members) == 2
+
+        cluster.finish(cluster.client("b").save("k", "new"))
+        assert cluster.leader() is b
+
+
+def test_a_witness_gets_no_vote_while_a_full_replica_is_behind_its_snapshot():
+    with Cluster(2, constants=TINY) as cluster:
+        a, b = cluster.form()
+        at_a = cluster.client("a")
+        cluster.finish(at_a.save("k", "old"))
+        keep_in_the_dark(cluster, a, b)
+        for _ in range(50):
+            cluster.finish(at_a.save("k", "x" * 1500))
+        witness = cluster.join("witness")
+        cluster.wait(lambda: witness.serving and witness.replica.member)
+        cluster.run(1)
+        assert witness.replica.log.first > b.replica.acceptor.released + 1
+        assert not witness.replica.member.voting
+
+        cluster.mail.rules.clear()
+        cluster.wait(lambda: witness.replica.member.voting)
+        a.kill()
+        cluster.finish(cluster.client("b").save("k", "new"))

@@ -172,8 +172,14 @@ class Admission:
             answering = self._replica.view.answering()
             grant = answering.get(member.id)
             larger = membership.with_member(evolve(member, voting=True))
-            caught_up = grant and grant.released >= self._released_a_tick_ago
-            if caught_up and is_majority(answering, larger.voters):
+            if not grant or grant.released < self._released_a_tick_ago:
+                continue
+            # A witness's log may start at its snapshot, and is no use to a replica behind that.
+            leaves_behind = member.type == "witness" and any(
+                other.may_lead and other.released < grant.checkpointed
+                for other in answering.values()
+            )
+            if not leaves_behind and is_majority(answering, larger.voters):
                 leader.change_membership(larger)
 
     def changed(self, earlier: Membership) -> None:

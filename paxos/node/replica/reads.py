@@ -127,7 +127,11 @@ class Reads:
         replica, now = self._replica, self._now()
         self._unconfirmed = [read for read in self._unconfirmed if read.gives_up_at > now]
         # Non-voters are asked too: their grants count for nothing, but carry their news.
-        self.ask([member.id for member in replica.membership.members])
+        peers = dict.fromkeys(member.id for member in replica.membership.members)
+        askers, replica.view.askers = replica.view.askers, {}
+        if not replica.campaign.leader():
+            peers |= askers  # a stranger may be a member by a change that only it can tell us of
+        self.ask(peers)
         leased = self.leased()
         if self._was_leased and not leased and not replica.refusal:
             replica.counters["lease_losses"] += 1

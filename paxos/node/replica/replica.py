@@ -279,6 +279,7 @@ class Replica:
 
     def _handle_lease_request(self, holder: str, request: messages.LeaseRequest) -> None:
         now = self.clock.now()
+        self.view.askers[holder] = None
         grant = Grant(
             request.tag,
             self.grantor.grant(holder, request, now),

@@ -16,6 +16,7 @@ class View:
         self._grants: dict[str, Grant] = {}
         self._heard_at: dict[str, float] = {}
         self._in_touch_until = -math.inf
+        self.askers: dict[str, None] = {}  # who has asked for a grant since the last tick
 
     def handle_grant(self, peer: str, grant: Grant) -> None:
         self._grants[peer] = grant
