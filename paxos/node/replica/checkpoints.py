@@ -18,6 +18,7 @@ class Checkpoints:
         self.applied_bytes = 0  # since the last checkpoint: what a restart would replay
         self.paused = False  # while a snapshot takes the state's place
         self._under_way = False
+        self._due_bytes: float = CHECKPOINT_BYTES
         self._last_at = self._flowing_at = replica.clock.now()
         self._waiting: list[tuple[int, Callable[[], object]]] = []
 
@@ -61,9 +62,11 @@ class Checkpoints:
         applied, now = replica.executor.applied, replica.clock.now()
         if self._under_way or self.paused or applied == state.checkpointed:
             return
-        large = self._unsaved_bytes >= CHECKPOINT_BYTES
+        large = self._unsaved_bytes >= self._due_bytes
         if large or self._waiting or now - self._last_at >= CHECKPOINT_S:
             self.applied_bytes, self._last_at, self._under_way = 0, now, True
+            # Replicas that all checkpoint at once make one long pause for the writers.
+            self._due_bytes = CHECKPOINT_BYTES * replica.random.uniform(0.8, 1.2)
             replica.executor.flush()
             if replica.me.type == "witness":
                 # Its log is its only copy, so the checkpoint must never get ahead of it.
