@@ -296,5 +296,11 @@ class Faults:
             return False
         if any(membership.named(name) for name in self._removing) or host.name in self._removing:
             return False
+        # Until another node has learnt of a third voter, the cluster depends on both the old ones.
+        others = [
+            each for each in self._cluster.hosts.values() if each.serving and each is not host
+        ]
+        if others and all(len(each.replica.membership.voters) < 3 for each in others):
+            return False
         copies = [member for member in membership.members if member.may_lead]
         return bool(self._cluster.audit.log) and len(membership.voters) >= 3 and len(copies) >= 2
