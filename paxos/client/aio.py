@@ -70,7 +70,7 @@ class AsyncClient(BaseClient):
 
         return method
 
-    # A coroutine that only awaited another would cost a tenth of a pipelined call.
+    # A coroutine that only awaited another would add to the cost of every call.
     _run = _method(lambda self, steps: steps)
 
     def _stream(self, steps: StreamSteps[T]) -> AsyncStream[T]:

@@ -129,15 +129,11 @@ class Core:
             self._next_deadline = deadline
         call.deadline, call.done, call.doubt = deadline, done, False
         self._queued[call.mode].append((number, call))
-        if self._flush_due:
-            self._alone = False
-        elif self._writing or self._asking or not self._welcomed:
-            self._alone = False
-            self._flush_soon()
-        elif self._alone:
+        was_alone = self._alone
+        self._alone = self._welcomed and not (self._flush_due or self._writing or self._asking)
+        if self._alone and was_alone:
             self._flush()  # this caller makes one call at a time, so there is none to wait for
-        else:
-            self._alone = True
+        elif not self._flush_due:
             self._flush_soon()
         if not self._ticking:
             self._tick_soon(now)

@@ -20,6 +20,7 @@ from paxos.client.operation import (
     stream,
 )
 from paxos.errors import Compacted, Conflict, InvalidRequest, NotFound, Unavailable
+from paxos.wire.frames import pack
 
 _NO_DEFAULT: Any = object()
 _PLAIN = (None,) * 5
@@ -64,8 +65,7 @@ class HasId(Protocol):
 
 def encode_value(value: object) -> bytes:
     try:
-        # The default buffer is far larger than most values, and costs more than packing them.
-        encoded: bytes = msgpack.Packer(buf_size=1024).pack(value)
+        encoded = pack(value)
     except (TypeError, ValueError, OverflowError) as error:
         raise InvalidRequest(f"the value cannot be stored as msgpack: {error}") from None
     if len(encoded) > limits.MAX_ENCODED_BYTES:

@@ -11,7 +11,6 @@ from paxos.documents.row import LABELS, OLD_LABELS, REVISION, VALUE, Row
 from paxos.documents.versions import Versions, decode
 from paxos.errors import InvalidRequest, NotFound, Unavailable
 from paxos.machine.base import NotYet
-from paxos.machine.encoding import unpack
 
 _NONE: dict[str, Any] = {}
 
@@ -116,8 +115,7 @@ class Queries:
             if not (key == wanted if exact else key.startswith(wanted)):
                 page.passed(1, len(stored))
                 continue
-            page.decoded(len(stored))
-            row = unpack(stored)
+            row: Any = decode(stored, page)
             if selector is None or _selected(row[LABELS], selector):
                 found.append([key.decode(), *self._document(row, page)])
             elif _selected(row[OLD_LABELS], selector):

@@ -31,7 +31,7 @@ Record = tuple[Any, ...]
 
 
 class Kind:
-    """Plain numbers: msgpack and the ledger take several times as long over an enum."""
+    """Plain numbers: msgpack and the ledger take longer over an enum."""
 
     OPEN = 0  # (end of the previous segment, round, node, released, highest slot so far)
     CLOSE = 1  # (): the next segment exists

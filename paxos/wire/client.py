@@ -34,7 +34,7 @@ def parse_request(payload: bytes) -> list[Any]:
     """A client's frame, if it has one of the right shapes. Commands are checked elsewhere."""
     message: list[Any] = unpack(payload) if len(payload) < KIB else _unpack_bounded(payload)
     match message:
-        # Class patterns would be neater, but take as long as all the rest.
+        # Class patterns would be neater, but are slow.
         case ["read", mode, requests] if mode in READ_MODES:
             _check_requests(requests)
         case ["write", client_id, lowest, requests] if type(client_id) is bytes and _is_number(

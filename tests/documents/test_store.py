@@ -5,6 +5,7 @@ from paxos.machine.base import NotYet
 from support.machines import Direct
 
 NIL = b"\xc0"
+SAVE_F, DELETE_F = ["save", "f", NIL], ["delete", "f"]
 
 
 def fill(store, keys, options=None):
@@ -30,41 +31,23 @@ def test_a_listing_shows_one_revision_while_others_write(db, store, small_pages)
     assert [(doc.key, doc.value) for doc in (first, *listing)] == [(k, None) for k in "acegikmo"]
 
 
-def test_a_slow_listing_outlives_the_history_of_other_keys(db, store, small_pages):
+@pytest.mark.parametrize("written", ["aaa", "hh"], ids=["already listed", "created later"])
+def test_a_slow_listing_outlives_the_history_of_other_keys(db, store, small_pages, written):
     db.set_retention(versions=0)
     fill(store, "abcdefg")
     listing = db.list()
     next(listing)
-    fill(store, "aaa")
+    fill(store, written)
     assert [doc.key for doc in listing] == list("bcdefg")
 
 
-@pytest.mark.parametrize("command", [("delete", "f"), ("save", "f", NIL)])
-def test_a_slow_listing_never_omits_what_history_has_lost(db, store, small_pages, command):
+@pytest.mark.parametrize("commands", [[DELETE_F], [SAVE_F], [DELETE_F, SAVE_F, SAVE_F]])
+def test_a_slow_listing_never_omits_what_history_has_lost(db, store, small_pages, commands):
     db.set_retention(versions=0)
     fill(store, "abcdefg")
     listing = db.list()
     next(listing)
-    store.execute(*command)
-    with pytest.raises(Compacted):
-        list(listing)
-
-
-def test_a_slow_listing_outlives_the_history_of_a_later_key(db, store, small_pages):
-    db.set_retention(versions=0)
-    fill(store, "abcdefg")
-    listing = db.list()
-    next(listing)
-    fill(store, "hh")
-    assert [doc.key for doc in listing] == list("bcdefg")
-
-
-def test_a_slow_listing_never_omits_a_key_that_was_created_anew(db, store, small_pages):
-    db.set_retention(versions=0)
-    fill(store, "abcdefg")
-    listing = db.list()
-    next(listing)
-    store.batch(["delete", "f"], ["save", "f", NIL], ["save", "f", NIL])
+    store.batch(*commands)
     with pytest.raises(Compacted):
         list(listing)
 

@@ -92,7 +92,7 @@ class ClientServer:
             return refusal
         if not self.replica.view.in_touch():
             return "it is not in touch with a majority of the cluster"
-        if waited_s and waited_s > PATIENCES * self.replica.timing.patience_s:
+        if waited_s > PATIENCES * self.replica.timing.patience_s:
             return "the cluster is making no progress"
         return None
 

@@ -57,11 +57,8 @@ class Announcer:
         replica, released = self._replica, self._proposer.released
         if released > self._announced:
             self._announced = released
-            untold = [
-                peer
-                for peer in replica.membership.acceptors
-                if peer != replica.id and self._eager.get(peer, 0) < released
-            ]
+            others = replica.other_acceptors()
+            untold = [peer for peer in others if self._eager.get(peer, 0) < released]
             replica.broadcast(untold, Released(self._proposer.ballot, released))
 
     def _waited(self, released: int) -> None:

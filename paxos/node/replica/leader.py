@@ -144,11 +144,11 @@ class Leader:
         return self._stamp_offset + self._now()
 
     def _send(self, accept: Accept) -> None:
-        replica, acceptors = self._replica, self._replica.membership.acceptors
+        replica = self._replica
         if len(accept.value) > BATCH_BYTES:  # on a starved machine, copying it can take a time-out
-            replica.broadcast([peer for peer in acceptors if peer != replica.id], self._heartbeat())
+            replica.broadcast(replica.other_acceptors(), self._heartbeat())
         self.announcer.sending(accept)
-        replica.broadcast(acceptors, accept)
+        replica.broadcast(replica.membership.acceptors, accept)
 
     # Releasing
 

@@ -203,6 +203,9 @@ class Replica:
         if to_self:
             self.receive(self.id, message)
 
+    def other_acceptors(self) -> list[str]:
+        return [peer for peer in self.membership.acceptors if peer != self.id]
+
     def flush_soon(self) -> None:
         """All that arrives in one turn of the event loop shares a slot, a round and a sync."""
         if not self._flush_due:
