@@ -41,6 +41,7 @@ MAX_PEER_BACKLOG_BYTES = 64 * MIB  # past this, the link is dropped
 MAX_STRANGERS = 64  # connected nodes that are not members
 MAX_HANDSHAKES = 2000  # connections that have not yet sent their first frame
 MAX_NAME_CHARS = 63
+MAX_SET_ASIDE = 3  # damaged-N folders
 
 # The command line
 MAX_INPUT_BYTES = 64 * MIB  # of one value, before it is parsed: JSON is wordier than msgpack

@@ -54,8 +54,12 @@ class Coordinator:
             return
         number, asked_at = self._asked[grant.tag]
         expires_at = asked_at + grant.term_s * (1 - DRIFT_MARGIN)
-        if len(self._unusable[voter]) < MAX_UNUSABLE_GRANTS:
-            self._unusable[voter].append(_Granted(grant.floor, number, expires_at))
+        waiting = self._unusable[voter]
+        # A floor falls if the voter loses an unsynced vote, and then its slot may never be filled.
+        while waiting and waiting[-1].floor > grant.floor:
+            waiting.pop()
+        if len(waiting) < MAX_UNUSABLE_GRANTS:
+            waiting.append(_Granted(grant.floor, number, expires_at))
         self._use_grants()
 
     def handle_invalidate(self, invalidate: Invalidate) -> Invalidated:

@@ -73,5 +73,11 @@ def majority(voters: Collection[str]) -> int:
     return len(voters) // 2 + 1
 
 
+def could_split(founders: int, voters: int) -> bool:
+    """Whether the nodes that a start line names are so few that the cluster should survive the
+    loss of all their disks. Started empty, they would then found a second one."""
+    return 0 < 2 * founders < voters
+
+
 def is_majority(nodes: Collection[str], voters: Collection[str]) -> bool:
     return sum(map(nodes.__contains__, voters)) >= majority(voters)

@@ -1,6 +1,6 @@
 """What nodes say to each other. `channel` picks the connection that a message travels on."""
 
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from attrs import frozen
 
@@ -49,12 +49,18 @@ class Prepare(Request):
 
 @frozen
 class Promise(Reply):
-    """Phase 1b. If the votes outgrow one message, `more` is the slot to ask from next."""
+    """Phase 1b. If the votes outgrow one message, `more` is the slot to ask from next.
+
+    A witness that has skipped slots cannot supply them, so it lists all that it holds of those
+    through `passed_through`.
+    """
 
     ballot: Ballot
     released: int
     votes: tuple[tuple[int, Ballot, bytes], ...]
     more: int = 0
+    passed_through: int = 0
+    passed: tuple[tuple[int, Ballot, bytes], ...] = ()
 
 
 @frozen
@@ -136,9 +142,27 @@ class LeaseRequest(Request):
     term_s: float
 
 
+class Digests(NamedTuple):
+    """What a replica has made of the log through `slot`."""
+
+    slot: int
+    lineage: int  # of the log itself
+    effects: int | None  # of what applying it did; a witness has none
+    copied: bool  # the state is from a snapshot that the others have yet to bear out
+    audit: tuple[int, int] | None  # the slot of the last verify, and a digest of the whole state
+
+
+class Verdict:
+    """What a replica has found on comparing another's digests with its own."""
+
+    NONE = 0
+    FORKED = 1  # the logs differ
+    OUTVOTED = 2  # the states differ, and a majority shares this one's
+
+
 @frozen
 class Grant(Reply):
-    """The fields after `floor` are news for routing and status; safety rests on none of them."""
+    """The fields after `floor` are the sender's news. Leases rest on none of them."""
 
     tag: int
     term_s: float
@@ -148,8 +172,12 @@ class Grant(Reply):
     checkpointed: int = 0
     leased: bool = False
     may_lead: bool = False
-    digest: int | None = None
     eager: bool = False
+    durable: int = 0  # the released prefix that it would find after a power cut
+    log_after: int = 0  # its log holds the slots after this one
+    founders: int = 0  # how many voters its start line names; 0 if it can found nothing
+    digests: Digests | None = None
+    verdict: int = Verdict.NONE  # on the asker
 
 
 @frozen
@@ -188,6 +216,7 @@ class Fetch(BulkRequest):
     """Asks for released slots. If there are none yet, the reply waits briefly for one."""
 
     first: int
+    lineage: int | None = None  # of the asker's log before `first`, which must be the sender's too
 
 
 @frozen

@@ -8,7 +8,7 @@
 4. It proposes nothing past a membership change: later slots belong to the new voters.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from math import inf
 
 from attrs import Factory, define
@@ -38,6 +38,7 @@ class Proposer:
         self.must_learn = released  # the longest released prefix in any promise
         self._promised_by: set[str] = set()
         self._highest: dict[int, Vote] = {}
+        self._unreported: dict[str, range] = {}  # the slots that each promise is silent on
         self._invalidated: dict[str, int] = {}
 
     # Phase 1
@@ -50,9 +51,13 @@ class Proposer:
         if promise.ballot != self.ballot:
             return None
         self.must_learn = max(self.must_learn, promise.released)
-        for slot, ballot, value in promise.votes:
+        for slot, ballot, value in promise.passed + promise.votes:
             if slot not in self._highest or ballot > self._highest[slot].ballot:
                 self._highest[slot] = Vote(ballot, value)
+        earlier = self._unreported.get(acceptor, range(0))
+        self._unreported[acceptor] = range(
+            max(earlier.start, promise.passed_through + 1), max(earlier.stop, promise.released + 1)
+        )
         if promise.more:
             return Prepare(self.ballot, promise.more)
         self._promised_by.add(acceptor)
@@ -61,6 +66,21 @@ class Proposer:
     def may_recover(self, released: int) -> bool:
         # Acceptors forget their votes in released slots, which would therefore look empty.
         return is_majority(self._promised_by, self.voters) and released >= self.must_learn
+
+    def deduce(self, released: int, chosen: int) -> Iterator[bytes]:
+        """The values of the next slots, where only a witness's votes are left to tell.
+
+        The slots through `chosen` must have been chosen before this ballot's Prepare left. Then
+        the highest vote among a majority's is the chosen value.
+        """
+        passed = max([each.start - 1 for each in self._unreported.values()], default=0)
+        for slot in range(released + 1, min(chosen, passed) + 1):
+            reported = [each for each in self._promised_by if slot not in self._unreported[each]]
+            if not is_majority(reported, self.voters) or slot not in self._highest:
+                return
+            yield self._highest[slot].value
+            if is_membership(self._highest[slot].value):
+                return
 
     def recover(self, released: int) -> list[Accept]:
         """End phase 1: propose again whatever may have been chosen, and no-ops in the holes."""

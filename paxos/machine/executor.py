@@ -1,8 +1,8 @@
 """Applies released slots to a state machine, each client's write once.
 
-A batch is `[stamp, [entry, ...], previous stamp]`. An entry is a client's frame, still encoded; the
-leader's own `["due", command]`; or `["mark", token]`, which lets every replica act at the end of
-one slot.
+A batch is `[stamp, [entry, ...], previous stamp, signature]`; in format 2 it has no signature. An
+entry is a client's frame, still encoded; the leader's own `["due", command]`; or `["mark", token]`,
+which lets every replica act at the end of one slot.
 Applying a batch is total: a command that fails yields an error result.
 """
 
@@ -18,6 +18,7 @@ from paxos.machine.base import StateMachine
 from paxos.machine.clients import ClientRecords
 from paxos.machine.encoding import as_sent, ordinal, packer, unpack
 from paxos.machine.failures import failure
+from paxos.machine.lineage import SIGNATURE_BYTES, Lineage, digest
 from paxos.storage.state import State
 
 log = Logger()
@@ -31,6 +32,8 @@ class Executor:
         self.applied = 0
         self.stamp = 0.0
         self.membership: bytes | None = None
+        self.lineage = Lineage()
+        self.effects = 0  # A digest of every row written and every result, since the lineage began.
         # Clients of this node that are owed results, by id, or by nonce until they have one.
         self.waiting: dict[bytes, Any] = {}
         self.on_results: Callable[[bytes, list[Any]], object] = lambda client_id, results: None
@@ -46,6 +49,8 @@ class Executor:
         self.applied = self._recall(b"applied", 0)
         self.stamp = self._recall(b"stamp", 0.0)
         self.membership = self._recall(b"membership", None)
+        self.lineage = Lineage(*self._recall(b"lineage", ()))
+        self.effects = self._recall(b"effects", 0)
         self._cluster_id = cluster_id
         machine = self.machine
         if machine is None:
@@ -53,7 +58,6 @@ class Executor:
         self._clients = ClientRecords(self.state.table("clients"), self._recall(b"swept", b""))
         machine.now = self.stamp
         machine.open(self.state)
-        machine.state.digest = self._recall(b"digest", 0)
         if restored_at and self._recall(b"cluster", None) != cluster_id:
             # The old cluster may have applied writes that these records know nothing of.
             self._clients.drop_all()
@@ -64,10 +68,6 @@ class Executor:
         if self.watching:
             self.on_changed(None)
 
-    @property
-    def digest(self) -> int | None:
-        return None if self.machine is None else self.machine.state.digest
-
     def flush(self) -> None:
         """Bring the tables up to `applied`. They are then equal on all replicas at that slot."""
         meta = {
@@ -75,18 +75,26 @@ class Executor:
             b"stamp": self.stamp,
             b"membership": self.membership,
             b"cluster": self._cluster_id,
+            b"lineage": (self.lineage.author, self.lineage.runs),
         }
+        self._meta.delete(b"digest")  # Format 2's, which stands at each replica's own upgrade.
         if self.machine is not None:
             self.machine.flush()
             self._clients.flush()
-            meta[b"digest"] = self.digest
+            meta[b"effects"] = self.effects
             meta[b"swept"] = self._clients.swept
         for name, value in meta.items():
             self._meta.put(name, self._pack(value))
 
-    def pack(self, stamp: float, entries: Sequence[bytes], after: float | None = None) -> bytes:
+    def pack(
+        self,
+        stamp: float,
+        entries: Sequence[bytes],
+        after: float | None = None,
+        signature: bytes = bytes(SIGNATURE_BYTES),
+    ) -> bytes:
         """`after` is the stamp of the batch that this one follows, if that is not yet applied."""
-        return self._pack((stamp, entries, self.stamp if after is None else after))
+        return self._pack((stamp, entries, self.stamp if after is None else after, signature))
 
     def touched(self, batch: bytes) -> set[str] | None:
         """The keys that a batch may change; None means any."""
@@ -112,10 +120,12 @@ class Executor:
 
     def apply(self, slot: int, batch: bytes) -> None:
         self.applied = slot
-        machine = self.machine
+        self.lineage.extend(slot, batch, self.membership)
+        machine, effects = self.machine, self.state.effects
         if not batch or machine is None:
             return
-        stamp, encoded, after = unpack(batch)
+        effects.clear()  # What a flush writes depends on when this replica checkpoints.
+        stamp, encoded, after = unpack(batch)[:3]
         if after != self.stamp:
             # It was recovered after another leader's batches, and its stamp knows nothing of them.
             # Time all but stands still: just enough moves that no other batch seems to follow it.
@@ -141,6 +151,11 @@ class Executor:
                 _run(machine, 0, entry[1])
         machine.state.writable = False
         also_changed = machine.end_batch()
+        if self.lineage.runs:
+            for _, rows in answers:  # An error's wording may vary with the version of Python.
+                effects.append(self._pack([-row[1] or row[2] for row in rows]))
+            self.effects = digest(b"".join(effects), self.effects)
+        effects.clear()
         for token in marks:
             self.on_mark(token)
         if watching:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, MutableMapping
 from typing import Any
-from zlib import crc32
 
 from paxos import limits
 from paxos.errors import InvalidRequest
@@ -24,7 +23,6 @@ class StateMapping(MutableMapping[str, Any]):
         self._table = table
         self._pack = packer()
         self.writable = False
-        self.digest = 0  # Of every change ever made, for comparing replicas.
         self.staged: dict[str, Any] = {}
 
     def __getitem__(self, key: str) -> Any:
@@ -80,8 +78,7 @@ class StateMapping(MutableMapping[str, Any]):
             for key, value in self.staged.items()
         ]
         self.staged.clear()
-        for key, encoded in changes:
-            self.digest = crc32(encoded or b"", crc32(key, self.digest))
+        for key, encoded in sorted(changes):  # Replicas may have walked a set in another order.
             if encoded is None:
                 self._table.delete(key)
             elif encoded != self._table.get(key):

@@ -1,14 +1,13 @@
 """How a node was started."""
 
 import ipaddress
-import re
 from collections.abc import Mapping
 
 import attrs
 
 from paxos.consensus.membership import MEMBER_TYPES, MemberType
 from paxos.limits import MAX_NAME_CHARS, MAX_VOTERS
-from paxos.wire.address import parse_address
+from paxos.wire.address import is_name, parse_address
 
 MIN_TIME_SCALE, MAX_TIME_SCALE = 0.1, 100
 
@@ -99,7 +98,7 @@ def _check_dialled(address: str, secured: bool) -> None:
 
 
 def _check_name(name: str) -> None:
-    if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII) or len(name) > MAX_NAME_CHARS:
+    if not is_name(name):
         raise StartError(
             f"{name!r} is not a node name: use up to {MAX_NAME_CHARS} letters, digits, "
             "dots, hyphens and underscores"

@@ -104,7 +104,7 @@ class Visitor(GuardedProtocol):
             case ["hello", *_] if node.server is not None:
                 self.hand_to(node.server.protocol(), payload)
             case ["hello", *_]:
-                self._hang_up(Unavailable(f"node {node.config.name} is waiting for its peers"))
+                self._hang_up(Unavailable(node.absence))
             case _:
                 self.bad_frame('the first frame must be ["hello", version]')
 

@@ -4,6 +4,9 @@ A caller asks replicas to `hold` a snapshot under a token, then has one put a `m
 Each takes its snapshot as it applies that slot, so all are of the same slot, and hold every
 write acknowledged before. They are read a `chunk` per request, which keeps each turn short.
 Every verb can safely be repeated.
+
+A replica that has hashed its whole snapshot for a verify tells the others, as it does its digests.
+So it is they who judge it, and not the caller.
 """
 
 import hashlib
@@ -16,6 +19,7 @@ from twisted.logger import Logger
 
 from paxos import limits
 from paxos.errors import InvalidRequest, PaxosError, Unavailable
+from paxos.machine import lineage
 from paxos.node.clients.server import AdminVerb
 from paxos.node.replica import Replica
 from paxos.storage.folder import Identity
@@ -32,11 +36,11 @@ class _Hold:
     snapshot: Snapshot | None = None
     index: int = -1
     chunk: bytes | None = None
+    digest: int = 0  # Of the chunks so far.
 
 
 class Maintenance:
     def __init__(self, replica: Replica, identity: Identity) -> None:
-        self.difference = ""  # How the last verify found this replica to differ, if it did.
         self._replica = replica
         self._identity = identity
         self._holds: dict[bytes, _Hold] = {}
@@ -90,6 +94,10 @@ class Maintenance:
             raise InvalidRequest("ask for chunks in order, once the snapshot has been taken")
         if index > hold.index:
             hold.index, hold.chunk = index, hold.snapshot.next_chunk()
+            if hold.chunk:
+                hold.digest = lineage.digest(hold.chunk, hold.digest)
+            elif digest:
+                self._replica.agreement.audit = hold.snapshot.slot, hold.digest
         return hashlib.sha256(hold.chunk).digest() if digest and hold.chunk else hold.chunk
 
     def _let_go(self, token: bytes) -> None:
@@ -99,9 +107,10 @@ class Maintenance:
 
     def _differs(self, node: str, reason: str) -> None:
         self._require_name(node)
-        self.difference = reason[:MAX_REASON_CHARS]
         if reason:
-            log.error("paxos verify found a difference: {reason!r}", reason=self.difference)
+            log.error(
+                "paxos verify found a difference: {reason!r}", reason=reason[:MAX_REASON_CHARS]
+            )
 
     def _find(self, token: bytes, node: str) -> _Hold:
         self._require_name(node)

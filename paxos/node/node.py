@@ -22,15 +22,17 @@ from paxos.node.joining import Joining
 from paxos.node.maintenance import Maintenance
 from paxos.node.network import Network
 from paxos.node.peers import Peers
+from paxos.node.recovery import Casualty, Recovery
 from paxos.node.replica import Replica
-from paxos.storage.folder import DataFolder, Identity
+from paxos.storage.disk import Damage
+from paxos.storage.folder import FORMAT, DataFolder, Identity
 from paxos.storage.log import AcceptorLog
 from paxos.storage.state import State
 from paxos.wire.greeting import ASK, JOIN, Greeting, Standing
 
 
 class Node:
-    identity: Identity
+    identity = Identity("", "", "", "")  # Until the folder has been read.
     me: Member
 
     def __init__(
@@ -50,6 +52,9 @@ class Node:
         self.clock = clock
         self.fail = fail
         self.on_ready: list[Callable[[], object]] = []
+        self.absence = (
+            f"node {config.name} is still waiting for its peers"  # while it has no replica
+        )
         # None until the node belongs to a cluster.
         self.state: State | None = None
         self.log: AcceptorLog | None = None
@@ -63,14 +68,14 @@ class Node:
         self._random = random
         self._door = Door(self, clock, fail)
         self._formation: Formation | None = None
+        self._recovery: Recovery | None = None
         self._founders: Membership | None = None
         self._on_stop: list[Callable[[], object]] = [self._door.close]
 
     def start(self, seeds: Sequence[str] = ()) -> None:
         """`seeds` are known to run our cluster. Raises StartError, FolderError or Damage."""
         config = self.config
-        listen = config.listen or config.address
-        self._on_stop.append(self._network.listen(listen, self._door.accept))
+        self._listen()
         self._identify()
         if self.identity.formed:
             self._serve([])
@@ -88,6 +93,17 @@ class Node:
         self._on_stop.append(self._formation.stop)
         self._formation.start(seeds)
 
+    def recover(self, casualty: Casualty, dispensable: Callable[[list[str]], object]) -> None:
+        """In place of `start`: tell callers of the damage, until the folder may be set aside."""
+        self.absence = f"the data of node {self.config.name} is damaged: {casualty.damage}"
+        self._recovery = recovery = Recovery(
+            self.config, casualty, self.folder, dispensable, self.clock, self._network, self.fail
+        )
+        self.me = recovery.me
+        self._listen()
+        self._on_stop.append(recovery.stop)
+        recovery.start()
+
     def hand_over(self, done: Callable[[], object]) -> None:
         """Prepare to stop, so that nobody has to wait for this node."""
         if self.replica is None:
@@ -99,26 +115,29 @@ class Node:
         while self._on_stop:
             self._on_stop.pop()()
 
-    def known_members(self) -> tuple[Member, ...]:
+    def casualty(self, damage: Damage) -> Casualty:
         membership = self._founders if self.replica is None else self.replica.membership
-        return () if membership is None else membership.members
+        return Casualty(damage, self.identity.cluster_id, membership.members if membership else ())
 
     def standing(self, refusal: str = "") -> Standing:
+        replica = self.replica
+        leads = replica and replica.leader and replica.reads.leased() and not replica.refusal
         return Standing(
             member=self.me,
             machine=self.identity.machine,
-            names=tuple(self.config.cluster),
+            names=() if self._recovery else tuple(self.config.cluster),  # It must found nothing.
             origin=self.identity.origin,
             restored_at=self.identity.restored_at,
             founders=self._founders,
             cluster_id=self.identity.cluster_id,
-            membership=None if self.replica is None else self.replica.membership,
+            membership=None if replica is None else replica.membership,
             refusal=refusal,
+            sound_leader=bool(leads),
         )
 
     def greeted(self, connection: FramedProtocol, greeting: Greeting) -> None:
-        if self._formation is not None:
-            self._formation.greeted(greeting)
+        if seeking := self._formation or self._recovery:
+            seeking.greeted(greeting)
         refusal = self._refusal(greeting)
         if not refusal and greeting.purpose == JOIN and self.replica is not None:
             refusal = self.replica.admit(greeting.member) or ""
@@ -132,7 +151,7 @@ class Node:
         if greeting.purpose == ASK:
             return ""
         if self.peers is None:
-            return "it has not yet formed or found a cluster"
+            return self.absence
         if greeting.cluster_id != self.identity.cluster_id:
             return "it belongs to another cluster"
         if greeting.member.id == self.me.id:
@@ -142,6 +161,10 @@ class Node:
         if not self.peers.has_room(greeting.member.id):
             return "too many nodes that are not members are connected to it"
         return ""
+
+    def _listen(self) -> None:
+        address = self.config.listen or self.config.address
+        self._on_stop.append(self._network.listen(address, self._door.accept))
 
     def _identify(self) -> None:
         config, kind = self.config, type(self.machine)
@@ -163,7 +186,8 @@ class Node:
             raise StartError(f"the data folder was written by --machine {identity.machine}")
         founding = bool(config.cluster) and config.type != "read-only"
         self.me = Member(identity.id, config.name, config.address, config.type, founding)
-        self._save(identity)
+        # An earlier release must refuse the folder before anything in it changes.
+        self._save(evolve(identity, format=FORMAT))
 
     def _save(self, identity: Identity) -> None:
         if identity != self.folder.identity:
@@ -194,6 +218,7 @@ class Node:
         self.replica = peers.replica = replica = Replica(
             me=self.me,
             founders=founders,
+            start_line=tuple(config.cluster),
             cluster_id=before.cluster_id,
             restored_at=before.restored_at,
             longest_term_s=before.longest_term_s,
@@ -205,12 +230,6 @@ class Node:
             random=self._random,
             timing=timing,
         )
-        self._on_stop += [peers.stop, replica.stop]
-        replica.start()
-        if founder is not None:
-            self._check_names(founders, replica.membership)
-        peers.start()
-
         self.server = ClientServer(
             replica, self.executor, clock, self._workers("clients"), self._random
         )
@@ -218,8 +237,17 @@ class Node:
         self.server.admin_verbs.update(self.maintenance.verbs)
         greeting = Greeting(JOIN, self.me, before.cluster_id)
         joining = Joining(greeting, replica, peers, clock, self._network, self.fail)
-        self._on_stop += [self.server.stop, joining.stop]
-        joining.start([*seeds, *config.seeds])
+        self._on_stop += [peers.stop, replica.stop, self.server.stop, joining.stop]
+
+        def loaded() -> None:
+            if founder is not None:
+                self._check_names(founders, replica.membership)
+            if hazard := replica.admission.hazard():
+                raise StartError(hazard)
+            joining.start([*seeds, *config.seeds])
+
+        replica.start(loaded)
+        peers.start()
         for callback in self.on_ready:
             callback()
 

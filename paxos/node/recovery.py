@@ -1,44 +1,78 @@
 """A node that has found damage waits until the others can do without its folder.
 
-Until a majority of the voters is running, the folder may hold the last copy of something, so it
-stays where it is.
+They can once a majority of the voters runs without it, under a leader: only a full replica that has
+every chosen slot can lead. Until then the folder may hold the last copy of something.
 """
 
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from twisted.logger import Logger
 
 from paxos.consensus.membership import Member, is_majority
 from paxos.host import Clock
-from paxos.node.config import Config
+from paxos.limits import MAX_SET_ASIDE
+from paxos.node.config import Config, StartError
 from paxos.node.network import Network
 from paxos.node.survey import Survey
+from paxos.storage.disk import Damage
+from paxos.storage.folder import DataFolder
 from paxos.wire.greeting import ASK, Greeting, Standing
+
+log = Logger()
+
+ALONE_S = 3.0  # Any running member dials well within this.
+CURE = "restore a backup into an empty folder"
+
+
+class Casualty(NamedTuple):
+    """What is left of a node that has stopped on damage."""
+
+    damage: Damage
+    cluster_id: str  # Empty if that was lost too.
+    members: Iterable[Member]
 
 
 class Recovery:
     def __init__(
         self,
         config: Config,
-        cluster_id: str | None,
+        casualty: Casualty,
+        folder: DataFolder,
         dispensable: Callable[[list[str]], object],
         clock: Clock,
         network: Network,
         fail: Callable[[Exception], object],
     ) -> None:
-        """`cluster_id` is None if it was lost too. `dispensable` is told who answered."""
-        self._config = config
-        self._cluster_id = cluster_id
+        """`dispensable` is told who answered."""
+        self._config, self._casualty, self._folder = config, casualty, folder
         self._dispensable = dispensable
-        greeting = Greeting(ASK, Member("", config.name, config.address, config.type, False))
-        self._survey = Survey(greeting, self._heard, clock, network, fail)
+        self._clock, self._fail = clock, fail
+        self._alone = True
+        self.me = Member("", config.name, config.address, config.type, False)
+        self._survey = Survey(Greeting(ASK, self.me), self._heard, clock, network, fail)
 
-    def start(self, known: Iterable[Member]) -> bool:
-        """False if there is nobody to ask."""
-        seeds = [*self._config.seeds, *self._addresses(known)]
-        self._survey.add(seeds)
-        return bool(seeds)
+    def start(self) -> None:
+        log.warn("Waiting for the other nodes to recover from; if they are gone, {cure}", cure=CURE)
+        self._ask([*self._config.seeds, *self._addresses(self._casualty.members)])
+        self._clock.call_later(ALONE_S * self._config.time_scale, self._give_up_if_alone)
 
     def stop(self) -> None:
         self._survey.stop()
+
+    def greeted(self, greeting: Greeting) -> None:
+        """The list of members may be among what was damaged."""
+        if greeting.target_name == self._config.name:
+            self._ask(self._addresses([greeting.member]))
+
+    def _ask(self, addresses: list[str]) -> None:
+        self._alone &= not addresses
+        self._survey.add(addresses)
+
+    def _give_up_if_alone(self) -> None:
+        if self._alone:
+            damage = self._casualty.damage
+            self._fail(StartError(f"{damage}; no other node is known to recover from: {CURE}"))
 
     def _addresses(self, members: Iterable[Member]) -> list[str]:
         return [
@@ -48,14 +82,20 @@ class Recovery:
         ]
 
     def _heard(self, standing: Standing) -> None:
-        if not standing.membership or self._cluster_id not in (None, standing.cluster_id):
+        if not standing.membership or self._casualty.cluster_id not in ("", standing.cluster_id):
             return
-        self._survey.add(self._addresses(standing.membership.members))
+        self._ask(self._addresses(standing.membership.members))
         running = {
             peer.member.id: address
             for address, peer in self._survey.standings.items()
             if peer.membership and peer.cluster_id == standing.cluster_id
         }
-        if is_majority(running, standing.membership.voters):
+        if not standing.sound_leader or not is_majority(running, standing.membership.voters):
+            return
+        if self._folder.count_set_aside() >= MAX_SET_ASIDE:  # Or a lasting fault fills the disk.
+            self._survey.report(
+                "room", f"it has been mended {MAX_SET_ASIDE} times; delete a damaged-N folder"
+            )
+        else:
             self._survey.stop()
             self._dispensable(list(running.values()))

@@ -17,7 +17,6 @@ from paxos.errors import Unavailable
 from paxos.machine.base import StateMachine
 from paxos.node.config import StartError, configure
 from paxos.node.node import Node
-from paxos.node.recovery import Recovery
 from paxos.node.tcp import TcpNetwork
 from paxos.node.worker import ThreadWorker
 from paxos.storage.disk import Damage
@@ -89,7 +88,7 @@ class NodeService(Service):
         self.running = True
         try:
             self.on_open(self.folder)
-            self._start_node([])
+            self._new_node().start()
         except Damage as damage:
             self._fail(damage)
         except Exception as error:
@@ -133,7 +132,7 @@ class NodeService(Service):
         self._run = _Run(self._reactor, self._credentials, self.config.time_scale, self._fail)
         return self._run
 
-    def _start_node(self, seeds: list[str]) -> None:
+    def _new_node(self) -> Node:
         config, run = self.config, self._begin_run()
         self.node = node = Node(
             config,
@@ -151,7 +150,7 @@ class NodeService(Service):
             from paxos.web import make_site
 
             run.on_stop.append(run.network.serve(config.http, make_site(node)))
-        node.start(seeds)
+        return node
 
     def _ready(self, node: Node) -> None:
         if node.server is not None:
@@ -197,33 +196,27 @@ class NodeService(Service):
         self.on_failure(error)
 
     def _recover(self, node: Node, damage: Damage) -> None:
-        if not self.running:
-            return
-        self._end_run()
-        run, identity = self._begin_run(), getattr(node, "identity", None)
-        recovery = Recovery(
-            self.config,
-            (identity and identity.cluster_id) or None,
-            self._rejoin,
-            run.clock,
-            run.network,
-            run.fail,
-        )
-        run.on_stop.append(recovery.stop)
-        cure = "if there is none, restore a backup into an empty folder"
-        if recovery.start(node.known_members()):
-            log.warn("Waiting for a majority of the other nodes to recover from; {cure}", cure=cure)
-        else:
-            self._give_up(StartError(f"{damage}; no other node is known to recover from: {cure}"))
+        self._begin_again(lambda: self._new_node().recover(node.casualty(damage), self._rejoin))
 
     def _rejoin(self, seeds: list[str]) -> None:
-        self._end_run()
-        try:
+        def start() -> None:
             aside = self.folder.set_aside()
             log.warn("Set the damaged files aside in {aside}; rejoining as new", aside=aside)
-            self._start_node(seeds)
-        except Exception as error:
-            self._fail(error)
+            self._new_node().start(seeds)
+
+        self._begin_again(start)
+
+    def _begin_again(self, start: Callable[[], object]) -> None:
+        """Once the last run has let go of the folder and the ports."""
+
+        def closed(_: object) -> None:
+            try:
+                if self.running:
+                    start()
+            except Exception as error:
+                self._fail(error)
+
+        self._closed = self._end_run().addCallback(closed)
 
 
 class _Run:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from twisted.internet.abstract import isIPAddress
-from twisted.internet.defer import Deferred, DeferredList
+from twisted.internet.defer import Deferred, DeferredList, maybeDeferred
 from twisted.internet.endpoints import HostnameEndpoint, TCP4ClientEndpoint, wrapClientTLS
 from twisted.internet.protocol import Factory, Protocol
 from twisted.protocols.tls import TLSMemoryBIOFactory
@@ -40,13 +40,8 @@ class TcpNetwork:
         return lambda: self._closing.append(port.stopListening())
 
     def connect(self, address: str, protocol: Protocol, failed: Callable[[str], object]) -> None:
-        host, port = parse_address(address)
-        # A name is looked up afresh each time, on a thread. A number needs none.
-        kind = TCP4ClientEndpoint if isIPAddress(host) else HostnameEndpoint
-        endpoint: Any = kind(self._reactor, host, port, self._connect_s)
-        if self._credentials is not None:
-            endpoint = wrapClientTLS(self._credentials.client_options(host), endpoint)
-        attempt = endpoint.connect(_Making(lambda: protocol))
+        # The address may be a peer's word, so whatever is wrong with it fails only this attempt.
+        attempt: Deferred[Any] = maybeDeferred(self._connect, address, protocol)
         self._dialling.add(attempt)
         attempt.addErrback(lambda failure: failed(failure.getErrorMessage()))
         attempt.addBoth(self._dialled, attempt)
@@ -56,6 +51,15 @@ class TcpNetwork:
         for attempt in list(self._dialling):
             attempt.cancel()
         return DeferredList(self._closing)
+
+    def _connect(self, address: str, protocol: Protocol) -> Any:
+        host, port = parse_address(address)
+        # A name is looked up afresh each time, on a thread. A number needs none.
+        kind = TCP4ClientEndpoint if isIPAddress(host) else HostnameEndpoint
+        endpoint: Any = kind(self._reactor, host, port, self._connect_s)
+        if self._credentials is not None:
+            endpoint = wrapClientTLS(self._credentials.client_options(host), endpoint)
+        return endpoint.connect(_Making(lambda: protocol))
 
     def _dialled(self, result: object, attempt: Deferred[Any]) -> object:
         self._dialling.discard(attempt)

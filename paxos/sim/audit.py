@@ -22,6 +22,7 @@ class Audit:
         self.cluster_id = ""
         self.membership = Membership(())  # As of the last released slot.
         self.checkpoints: list[tuple[str, dict[bytes, bytes]]] = []  # By whom, and its rows.
+        self.differences_expected = False  # Set by whoever makes a replica differ.
         self._cluster = cluster
         self._last_rows: dict[str, dict[bytes, bytes]] = {}
         self._chosen_at: list[Ballot] = []
@@ -73,8 +74,8 @@ class Audit:
             handle()
             if isinstance(message, Grant):
                 self._check_lease(replica)
-                if replica.agreement.difference:
-                    raise Violation(replica.agreement.difference)
+                if (trouble := replica.agreement.trouble) and not self.differences_expected:
+                    raise Violation(trouble)
 
     def applying(
         self, replica: ObservedReplica, released: Iterable[tuple[int, bytes]]

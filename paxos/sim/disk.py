@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from random import Random
 
-from paxos.storage.backend import Row
+from paxos.storage.backend import Row, tails_of
 from paxos.storage.folder import Identity, load_identity, save_identity
 
 SECTOR_BYTES = 512
@@ -106,6 +106,11 @@ class Disk:
         file.data[offset] ^= 1
         file.durable[offset] ^= 1
 
+    def cut(self, name: str, size: int) -> None:
+        file = self._files[name]
+        del file.data[size:], file.durable[size:]
+        file.unsynced.clear()
+
     def _move(self, file: _File, old: str | None, new: str | None) -> None:
         self.before_change()
         _rebind(self._files, file, old, new)
@@ -135,6 +140,12 @@ class View:
         for key in self._keys[bisect_left(self._keys, start) :]:
             yield key, self._rows[key]
 
+    def keys(self, start: bytes) -> Iterator[bytes]:
+        return iter(self._keys[bisect_left(self._keys, start) :])
+
+    def tails(self, keys: Iterable[bytes]) -> list[int]:
+        return tails_of(self._rows.get(key, b"") for key in keys)
+
     def close(self) -> None:
         del self._rows  # So that any later use fails, as it would with LMDB.
 
@@ -152,6 +163,13 @@ class Backend:
         self._disk = disk
         self._uncommitted: dict[bytes, bytes | None] = {}
         self._staged: Backend | None = None
+        self.checked = True  # If not, the node votes for a while before it has checked its state.
+
+    def check(self) -> None:
+        """It has no structure to break."""
+
+    def tails(self, keys: Iterable[bytes]) -> list[int]:
+        return tails_of(self.rows.get(key, b"") for key in keys)
 
     def view(self) -> View:
         return View(self.rows)
@@ -201,6 +219,9 @@ class Folder:
         self.disk = Disk()
         self.backend = Backend(self.disk)
         return Path("damaged")
+
+    def count_set_aside(self) -> int:
+        return 0
 
     def close(self) -> None:
         pass

@@ -3,17 +3,16 @@
 from collections.abc import Callable
 from functools import partial
 
-from paxos.client.operation import Admin
 from paxos.consensus import messages
-from paxos.consensus.membership import MemberType
 from paxos.consensus.timing import DRIFT_MARGIN
 from paxos.sim.cluster import Cluster
 from paxos.sim.host import Host
+from paxos.sim.losses import Losses
 from paxos.sim.mail import Letter, Rule
+from paxos.sim.operator import Operator
 from paxos.sim.scheduler import Event
 from paxos.sim.workload import Workload
 
-MAX_HOSTS = 8
 _PIVOTAL = (
     *(messages.Prepare, messages.Promise, messages.Accept, messages.Accepted, messages.Released),
     *(messages.Invalidate, messages.Invalidated, messages.Fetched, messages.Chunk),
@@ -42,13 +41,15 @@ _CENSORED = (
 
 
 class Faults:
-    def __init__(self, cluster: Cluster, workload: Workload) -> None:
-        self._cluster, self._workload = cluster, workload
+    def __init__(self, cluster: Cluster, workload: Workload, grow_to: int = 0) -> None:
+        """Nodes join from the start, until there are `grow_to`."""
+        self._cluster, self._grow_to = cluster, grow_to
         self._random = random = cluster.random
         self._active = True
-        self.lost: set[str] = set()  # Identities whose storage was wiped or damaged.
-        self._removing: set[str] = set()
-        self._operator = workload.roaming_client(1.0)
+        self.operator = operator = Operator(cluster, workload)
+        self._losses = Losses(cluster, operator, self._mend)
+        self._hasty = random.random() < (0.7 if grow_to else 0.2)
+        operator.on_change = self._after_change
         self._blows: list[Callable[[Host], None]] = [
             *(self.kill, self.cut_power, self.tear_write, self.pause, self.freeze_in_mid_step),
             *(self.isolate, self.cut_link, self.slow_disk, self.bounce),
@@ -56,9 +57,9 @@ class Faults:
         kinds: list[Callable[[Host], None]] = [
             *self._blows,
             *(self.blackout, self.terminate, self.partition, self.slow_link, self.reset),
-            *(self.full_disk, self.drift, self.meddle, self.ambush, self.transfer),
-            *(self.usurp, self.censor, self.maroon),
-            *(self.join, self.remove, self.wipe, self.flip_bit),
+            *(self.full_disk, self.drift, self.meddle, self.ambush, operator.transfer),
+            *(self.usurp, self.censor, self.maroon, self.lag),
+            *(operator.join, operator.remove, *self._losses.kinds),
         ]
         self._kinds = random.sample(kinds, random.randint(2, len(kinds) // 2))
         self._interval_s = random.choice((0.05, 0.15, 0.4))
@@ -66,9 +67,14 @@ class Faults:
             # A storm keeps most nodes up and gives them different views, where Paxos is subtle.
             stormy = [self.usurp] * random.choice((0, 2, 6)) + [self.censor] * 6
             stormy += [self.bounce] * random.choice((0, 1, 3))
-            stormy += [self.join, self.remove] * random.choice((0, 0, 1))
+            stormy += [operator.join, operator.remove] * random.choice((0, 0, 1))
             self._kinds = stormy + self._kinds[:2]
             self._interval_s = random.choice((0.01, 0.02, 0.04))
+        elif random.random() < 0.3:
+            # A calm leaves time for one change to follow another, with some voters far behind.
+            self._kinds = [self.lag, self.kill, *random.sample([operator.remove, operator.join], 1)]
+            self._kinds += [self.lag, random.choice(self._losses.kinds), *self._kinds[2:]]
+            self._interval_s, self._hasty = random.choice((0.15, 0.3)), random.random() < 0.7
 
     def start(self) -> None:
         network, random = self._cluster.network, self._random
@@ -77,7 +83,9 @@ class Faults:
         network.splits = random.choice((0, 0, 0.05))
         for host in self._cluster.hosts.values():
             host.sync_s = random.choice((0.0002, 0.001, 0.005))
+            host.large = random.random() < 0.3
             self.drift(host)
+        self.grow()
         self._cluster.note("faults: " + ", ".join(sorted({kind.__name__ for kind in self._kinds})))
         self._later(random.choice((0.0, 0.8, 0.8)), self._strike)  # Some strike during formation.
 
@@ -182,29 +190,6 @@ class Faults:
         self._mend(partial(setattr, host.folder.disk, "full", False))
         self._keep_starting(host)
 
-    def wipe(self, host: Host) -> None:
-        if self._may_lose(host):
-            self.lost.add(host.replica.id)
-            host.wipe()
-            self._mend(host.start)
-
-    def flip_bit(self, host: Host) -> None:
-        """Anywhere but in the log's last group, where damage cannot be told from a torn write."""
-        if not self._may_lose(host):
-            return
-        self.lost.add(host.replica.id)
-        host.damaged = True
-        disk, backend = host.folder.disk, host.folder.backend
-        if backend.rows and self._random.random() < 0.5:
-            key = self._random.choice(list(backend.rows))
-            stored = backend.rows[key]
-            backend.rows = backend.rows | {key: bytes([stored[0] ^ 1]) + stored[1:]}
-        else:
-            oldest, *later = [name for name in disk.list() if name.startswith("log-")]
-            disk.flip_bit(oldest, self._random.randrange(4096 if len(later) > 1 else 32))
-        if self._random.random() < 0.5:
-            self.kill(host)
-
     # The network
 
     def isolate(self, host: Host) -> None:
@@ -271,36 +256,23 @@ class Faults:
 
         rule: Rule = self._cluster.mail.hold(self._random.choice(_PIVOTAL), action=action)
 
-    # Membership
+    def lag(self, host: Host) -> None:
+        """Make it miss a stretch of the log, and then be slow to catch up."""
+        self.kill(host)
+        rule = self._cluster.mail.hold((messages.Fetched, messages.Chunk), to=[host.name])
+        self._later(self._random.uniform(0.5, 3), rule.lift)
 
-    def join(self, host: Host) -> None:
-        if len(self._cluster.hosts) < MAX_HOSTS and self._cluster.audit.log:
-            types: tuple[MemberType, ...] = ("full", "full", "full", "witness", "read-only")
-            self._workload.welcome(self._cluster.join(self._random.choice(types)))
+    def grow(self) -> None:
+        if len(self._cluster.hosts) < self._grow_to:
+            self.operator.join(self._cluster["a"])
+            self._later(0.1, self.grow)
 
-    def remove(self, host: Host) -> None:
-        if not self._unreplaced() and self._cluster.audit.membership.named(host.name):
-            self._removing.add(host.name)
-            self._operator.call(Admin("remove", host.name))
-
-    def transfer(self, host: Host) -> None:
-        self._operator.call(Admin("transfer", host.name))
-
-    def _unreplaced(self) -> bool:
-        return not self.lost.issubset(self._cluster.audit.membership.retired)
-
-    def _may_lose(self, host: Host) -> bool:
-        """Only one disk at a time, and only where the others are a majority that holds the data."""
-        membership = self._cluster.audit.membership
-        if not host.serving or not membership.get(host.replica.id) or self._unreplaced():
-            return False
-        if any(membership.named(name) for name in self._removing) or host.name in self._removing:
-            return False
-        # Until another node has learnt of a third voter, the cluster depends on both the old ones.
-        others = [
-            each for each in self._cluster.hosts.values() if each.serving and each is not host
-        ]
-        if others and all(len(each.replica.membership.voters) < 3 for each in others):
-            return False
-        copies = [member for member in membership.members if member.may_lead]
-        return bool(self._cluster.audit.log) and len(membership.voters) >= 3 and len(copies) >= 2
+    def _after_change(self) -> None:
+        """The worst moment to lose a disk or the power."""
+        if self._active and self._hasty:
+            hosts = list(self._cluster.hosts.values())
+            leader = self._cluster.leader() or hosts[0]
+            victim = self._random.choice((leader, hosts[0], self._random.choice(hosts)))
+            self._later(0, partial(self._deal, self._losses.wipe, victim))
+            if self._random.random() < 0.5:
+                self._later(0, partial(self._deal, self.blackout, victim))

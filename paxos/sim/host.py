@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import errno
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from random import Random
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from attrs import evolve
+
 from paxos.consensus.messages import Message
 from paxos.documents.store import DocumentStore
-from paxos.node.config import Config
+from paxos.node.config import Config, StartError
 from paxos.node.node import Node
 from paxos.node.replica import Replica
 from paxos.sim.disk import Folder
@@ -71,6 +73,8 @@ class Host:
         self.clock_rate = 1.0
         self.sync_s = 0.0005  # The mean time that a worker's job takes.
         self.damaged = False  # Whether the node has cause to report damage.
+        self.large = False  # Whether its state counts as too large to check before it votes.
+        self.scrapped = False
         self.workers: dict[str, Worker] = {}
         self.life = Life(cluster.scheduler, self.name)
         self.life.alive = False
@@ -87,20 +91,28 @@ class Host:
         return self.up and self._node is not None and self._node.replica is not None
 
     @property
+    def identity(self) -> str:
+        """That of its folder, if it has one."""
+        return self.folder.identity.id if self.folder.identity else ""
+
+    @property
     def replica(self) -> ObservedReplica:
         if self._node is None or not isinstance(self._node.replica, ObservedReplica):
             raise RuntimeError(f"{self.name} runs no replica")
         return self._node.replica
 
     def start(self) -> None:
-        if self.up:
-            return
-        self.cluster.note(f"{self.name} starts")
+        if not self.up and not self.scrapped:
+            self.cluster.note(f"{self.name} starts")
+            self._run(Node.start)
+
+    def _run(self, begin: Callable[[Node], object]) -> None:
         self.life = life = Life(self.cluster.scheduler, self.name, self._failed)
         life.host = self
         life.set_clock(self._random.uniform(0, 1000), self.clock_rate)
         self.workers = {}
         self.folder.backend.reopen()
+        self.folder.backend.checked = not self.large
         self._node = node = Node(
             self.config,
             self.folder,
@@ -112,7 +124,16 @@ class Host:
             self._fail,
         )
         life.step(self.folder.disk.sync_folder)  # As the real folder does when it is opened.
-        life.step(node.start)
+        life.step(partial(begin, node))
+
+    def restart_joining(self) -> None:
+        """As an operator does when told that the founding line will no longer do."""
+        seeds = tuple(
+            host.config.address for host in self.cluster.hosts.values() if host is not self
+        )
+        self.config = evolve(self.config, cluster={}, join=seeds)
+        self.kill()
+        self.start()
 
     def kill(self) -> None:
         """kill -9. Unsynced writes stay in the page cache, for a later power cut to lose."""
@@ -142,7 +163,12 @@ class Host:
     def wipe(self) -> None:
         self._die("loses its disk", silently=True)
         self.cluster.counters["disks_wiped"] += 1
-        self.folder = Folder()
+        self.folder, self.damaged = Folder(), False
+
+    def scrap(self) -> None:
+        """Wipe it, never to start again."""
+        self.scrapped = True
+        self.wipe()
 
     def die_at_disk(self, operations: int, survival: float | None) -> None:
         """Die just before a later disk operation: killed or, with `survival`, by a power cut."""
@@ -207,11 +233,27 @@ class Host:
         if isinstance(error, OSError) and error.errno == errno.ENOSPC:
             self.cluster.counters["full_disk_stops"] += 1
             self._die("stops: its disk is full", silently=False)
-        elif isinstance(error, Damage) and self.damaged:
-            self._die(f"sets its folder aside: {error}", silently=False)
+        elif isinstance(error, Damage) and self.damaged and self._node is not None:
+            casualty = self._node.casualty(error)
+            self._die(f"stops: {error}", silently=False)
             self.cluster.counters["damage_found"] += 1
-            self.folder.set_aside()
-            self.damaged = False
-            self.cluster.scheduler.after(0.01, self.start)
+            self._after_death(lambda node: node.recover(casualty, self._set_aside))
+        elif isinstance(error, StartError) and "in place of --cluster" in str(error):
+            self._die(f"stops: {error}", silently=False)
+            self.cluster.scheduler.after(0.01, self.restart_joining)
+        elif isinstance(error, StartError) and "no other node is known" in str(error):
+            self._die(f"stops: {error}", silently=False)
         else:
             raise Violation(f"{self.name} stopped with {error!r}") from error
+
+    def _set_aside(self, seeds: list[str]) -> None:
+        self._die("sets its folder aside", silently=False)
+        self.cluster.counters["folders_set_aside"] += 1
+        self.folder.set_aside()
+        self.damaged = False
+        self._after_death(lambda node: node.start(seeds))
+
+    def _after_death(self, begin: Callable[[Node], object]) -> None:
+        self.cluster.scheduler.after(
+            0.0, lambda: None if self.up or self.scrapped else self._run(begin)
+        )

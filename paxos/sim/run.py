@@ -9,10 +9,11 @@ from typing import NamedTuple
 from paxos.consensus.membership import Membership, MemberType, is_majority, is_membership
 from paxos.errors import OutcomeUnknown
 from paxos.sim.client import Task
-from paxos.sim.cluster import ROOMY, TINY, Cluster
+from paxos.sim.cluster import PRODUCTION, ROOMY, TINY, Cluster
 from paxos.sim.faults import Faults
 from paxos.sim.host import Host
 from paxos.sim.judge import DRAFT
+from paxos.sim.operator import Operator
 from paxos.sim.scheduler import Violation
 from paxos.sim.workload import Workload
 
@@ -28,14 +29,17 @@ class Outcome(NamedTuple):
 def run_seed(seed: int, trace: Callable[[str], object] | None = None) -> Outcome:
     """Raises Violation."""
     random = Random(f"shape {seed}")
-    size = random.choices((1, 2, 3, 4, 5, 7), (3, 2, 62, 5, 25, 3))[0]
+    size = random.choices((1, 2, 3, 4, 5, 7), (12, 4, 52, 6, 23, 3))[0]
+    grow_to = random.choice((0, 3, 3, 4)) + 2 * (size - 1) if size < 3 else 0
     types: dict[str, MemberType] = {}
-    if size > 2 and random.random() < 0.2:
+    if size > 2 and random.random() < 0.25:
         types = dict.fromkeys("ce"[: (size - 1) // 2], "witness")
-    with Cluster(size, seed, types, TINY if random.random() < 0.7 else ROOMY, trace) as cluster:
+    sizes = random.choices((TINY, ROOMY, PRODUCTION), (70, 28, 2))[0]
+    with Cluster(size, seed, types, sizes, trace) as cluster:
         cluster.note(f"{size} founders; witnesses: {', '.join(types) or 'none'}")
-        workload = Workload(cluster)
-        faults = Faults(cluster, workload)
+        cluster.counters["production_sizes"] += sizes is PRODUCTION
+        workload = Workload(cluster, ballast=sizes is PRODUCTION)
+        faults = Faults(cluster, workload, grow_to)
         faults.start()
         for host in cluster.hosts.values():
             host.start()
@@ -43,7 +47,7 @@ def run_seed(seed: int, trace: Callable[[str], object] | None = None) -> Outcome
         cluster.run(random.choice((2.0, 2.0, 3.0, 3.0, 6.0)))
         faults.stop()
         try:
-            _heal_a_majority(cluster, faults.lost)
+            _heal_a_majority(cluster, faults.operator)
             workload.running = False
             _heal_all(cluster)
             workload.finish(CONVERGENCE_S)
@@ -83,8 +87,8 @@ def _repair(cluster: Cluster, names: list[str]) -> None:
         cluster.scheduler.after(0.5, host.start)  # It may be in the middle of a hand-over.
 
 
-def _heal_a_majority(cluster: Cluster, lost: set[str]) -> None:
-    """The rest stay as broken as they are, or are killed. Writes and reads must go on."""
+def _heal_a_majority(cluster: Cluster, operator: Operator) -> None:
+    """The rest stay as broken as they are, or are killed. Reads and writes must go on."""
     random, audit = cluster.random, cluster.audit
     if not audit.log:  # It takes every founder to form a cluster.
         _repair(cluster, list(cluster.hosts))
@@ -93,7 +97,7 @@ def _heal_a_majority(cluster: Cluster, lost: set[str]) -> None:
     healed: list[str] = []
 
     def heal(membership: Membership) -> None:
-        sound = {each.name: each for each in membership.members if each.id not in lost}
+        sound = {each.name: each for each in membership.members if each.id not in operator.lost}
         for name in order:
             members = [sound[each] for each in healed if each in sound]
             enough = is_majority([member.id for member in members], membership.voters)
@@ -117,12 +121,15 @@ def _heal_a_majority(cluster: Cluster, lost: set[str]) -> None:
             heal(audit.membership)  # A change that was in flight may call for one more.
         return task.error
 
-    for call in (partial(client.save, "healed", True), partial(client.read, "healed")):
+    # A read comes first, since a write can unblock what it should not have needed.
+    read = partial(client.read_many, ["healed"])
+    for call in (read, partial(client.save, "healed", True), read):
         error = attempt(call)
-        if error and (known := _latest_known(cluster, healed)).voters != audit.membership.voters:
-            # Only nodes that are down know that the last change was chosen. Until one of the
-            # new voters does, the cluster still depends on a majority of the old.
-            heal(known)
+        if error and operator.confirmed != audit.membership.voters:
+            # Nobody has been told that the last change is done. The cluster may still depend on
+            # a majority of the old voters.
+            cluster.counters["excused_stall_in_mid_change"] += 1
+            heal(_latest_known(cluster, healed))
             error = attempt(call)
         if error:
             raise Violation(f"the majority {', '.join(healed)} made no progress: {error}")
@@ -145,11 +152,13 @@ def _heal_all(cluster: Cluster) -> None:
 
 
 def _settled(cluster: Cluster, host: Host) -> bool:
-    if not host.serving:
+    if host.scrapped or host.identity in cluster.audit.membership.retired:
+        return True
+    if not host.serving or (host.replica.refusal and host.config.type != "witness"):
         return False
     replica, membership = host.replica, cluster.audit.membership
-    if replica.id in membership.retired:
-        return True
+    if host.damaged and replica.state.table("machine").get(b"stray"):
+        return False
     member = membership.get(replica.id)
     admitted = member is not None and (member.voting or member.type == "read-only")
     return admitted and replica.executor.applied == len(cluster.audit.log)

@@ -11,6 +11,7 @@ from paxos.client.documents import Documents
 from paxos.client.operation import Read, Sleep, Steps, Write, until_emit
 from paxos.consensus.timing import DRIFT_MARGIN
 from paxos.errors import Conflict, LockLost, NotFound, OutcomeUnknown, Unavailable
+from paxos.limits import MIB
 from paxos.sim.client import Client, Task
 from paxos.sim.cluster import Cluster
 from paxos.sim.host import Host
@@ -20,14 +21,17 @@ from paxos.sim.scheduler import Violation
 ACCOUNTS = ("bank/x", "bank/y", "bank/z")
 SELECTORS = ("tier=web", "tier in (web,db)", "tier!=db")
 SESSION_S = 1.0
+BALLAST_SAVES = 20
 WATCHED = "doc/"
 
 Act = Callable[[Client], Steps[None]]
 
 
 class Workload:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, ballast: bool = False) -> None:
+        """`ballast` adds values large enough to roll and trim a log of the real size."""
         self.running = True
+        self._ballast = ballast
         self._cluster, self._random = cluster, cluster.random
         self._keys = [f"{WATCHED}{number}" for number in range(self._random.randint(1, 4))]
         self._pause_s = self._random.choice((0.015, 0.04, 0.1))
@@ -47,6 +51,8 @@ class Workload:
         for extra in (*pairs, [self._append], [self._look_back]):
             if random.random() < 0.3:
                 acts += extra
+        if self._ballast:
+            self._loops.append((client := self.roaming_client(3.0)).run(self._weigh_down(client)))
         for act in acts:
             client = self.roaming_client(random.choice((0.3, 1.0, 3.0)))
             for _ in range(random.choice((1, 1, 2))):
@@ -124,6 +130,15 @@ class Workload:
             yield from Documents.save.steps(client, key, value, if_revision=old.revision)
         else:
             yield from Documents.delete.steps(client, key)
+
+    def _weigh_down(self, client: Client) -> Steps[None]:
+        for _ in range(BALLAST_SAVES):
+            size = client.random.choice((1, 2, 8)) * MIB - 100
+            with suppress(OutcomeUnknown, Unavailable):
+                yield from Documents.save.steps(
+                    client, "ballast", [next(self._serial), bytes(size)]
+                )
+            yield Sleep(0.05)
 
     def _look_back(self, client: Client) -> Steps[None]:
         random = client.random

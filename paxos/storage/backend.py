@@ -7,6 +7,11 @@ Stored = bytes | memoryview  # Valid until the view is closed.
 Row = tuple[Stored, Stored]
 
 
+def tails_of(values: Iterable[Stored]) -> list[int]:
+    """The last four bytes of each value, where a row keeps its checksum."""
+    return [int.from_bytes(value[-4:], "little") for value in values]
+
+
 class View(Protocol):
     """One commit, which stays as it is whatever is committed or adopted later."""
 
@@ -18,10 +23,19 @@ class View(Protocol):
     def scan(self, start: bytes) -> Iterator[Row]:
         """All rows from `start` on, in key order."""
 
+    def keys(self, start: bytes) -> Iterator[Stored]:
+        """The keys of those rows."""
+
+    def tails(self, keys: Iterable[bytes]) -> list[int]:
+        """`tails_of` these keys' values, with 0 for a key that is absent."""
+
     def close(self) -> None: ...
 
 
 class Writer(Protocol):
+    def tails(self, keys: Iterable[bytes]) -> list[int]:
+        """As a view's, for keys that the open transaction has yet to write."""
+
     def write(self, rows: Iterable[tuple[bytes, bytes]], deleted: Iterable[bytes] = ()) -> None:
         """Add to the open transaction, beginning one if need be. No key may come twice."""
 
@@ -30,6 +44,11 @@ class Writer(Protocol):
 
 
 class Backend(Writer, Protocol):
+    checked: bool  # Whether `check` has been done, as it is on opening a small store.
+
+    def check(self) -> None:
+        """Raise Damage if the store's own structure is broken. Nothing may be written meanwhile."""
+
     def view(self) -> View:
         """The latest commit."""
 

@@ -15,9 +15,11 @@ from paxos.storage.backend import Backend
 from paxos.storage.checksum import seal, unseal
 from paxos.storage.disk import Damage, Disk, RealDisk, sync_folder
 from paxos.storage.lmdb_backend import STATE_FILE, LmdbBackend
-from paxos.storage.segments import BEGUN, LOG_FILE
+from paxos.storage.reach import BEGUN
+from paxos.storage.segments import LOG_FILE
 
-FORMAT = 2
+FORMAT = 3
+OLDEST_FORMAT = 2  # What it lacks is added as the node runs.
 IDENTITY_FILE = "identity"
 CRASH_FILE = "crash"
 
@@ -40,6 +42,7 @@ class Identity:
     longest_term_s: float = 0.0
     origin: str = ""  # The digest of the backup that was restored here.
     restored_at: int = 0  # In microseconds.
+    format: int = FORMAT
 
     @property
     def salt(self) -> bytes:
@@ -55,18 +58,19 @@ def load_identity(disk: Disk) -> Identity | None:
         return None
     sealed = disk.pread(IDENTITY_FILE, 0, disk.size(IDENTITY_FILE))
     version, fields = msgpack.unpackb(unseal(sealed, "the identity file"))
-    if version != FORMAT:
+    if not OLDEST_FORMAT <= version <= FORMAT:
         raise FolderError(
-            f"the data folder has format {version}, and this release reads format {FORMAT}: "
-            "run the release that wrote it"
+            f"the data folder has format {version}, and this release reads formats "
+            f"{OLDEST_FORMAT} to {FORMAT}: run the release that wrote it"
         )
-    return Identity(**fields)
+    return Identity(**fields, format=version)
 
 
 def save_identity(disk: Disk, identity: Identity) -> None:
     new = IDENTITY_FILE + ".new"
     disk.create(new)
-    disk.pwrite(new, 0, seal(msgpack.packb([FORMAT, attrs.asdict(identity)])))
+    fields = attrs.asdict(identity)
+    disk.pwrite(new, 0, seal(msgpack.packb([fields.pop("format"), fields])))
     disk.sync(new)
     disk.rename(new, IDENTITY_FILE)
     disk.sync_folder()
@@ -87,6 +91,8 @@ class DataFolder(Protocol):
     def save(self, identity: Identity) -> None: ...
 
     def set_aside(self) -> Path: ...
+
+    def count_set_aside(self) -> int: ...
 
     def close(self) -> None: ...
 
@@ -172,6 +178,9 @@ class Folder:
                 sync_folder(aside)
         sync_folder(self.path)
         return aside
+
+    def count_set_aside(self) -> int:
+        return len(list(self.path.glob("damaged-*")))
 
     def close(self) -> None:
         self._close_files()

@@ -17,6 +17,7 @@ class Ledger:
         self.top = 0  # The highest slot ever written.
         self.tops_before: dict[int, int] = {}  # `top` as each segment was opened.
         self.unreleased: dict[int, Position] = {}
+        self.passed: dict[int, Position] = {}  # The last records of slots that were skipped over.
         self._positions = array("Q")  # Of the slots from `first` through `released`.
 
     def enter(self, record: Record, at: Position) -> None:
@@ -54,12 +55,26 @@ class Ledger:
             del self._positions[: through + 1 - self.first]
             self.first = through + 1
 
+    @property
+    def trimmed(self) -> int:
+        """No record of a later slot has been dropped."""
+        return min(self.tops_before.values(), default=0)
+
+    def trim(self, segment: int) -> None:
+        """Let the oldest segment go."""
+        del self.tops_before[segment]
+        self.forget(trimmed := self.trimmed)
+        self.passed = {slot: at for slot, at in self.passed.items() if slot > trimmed}
+
     def _promise(self, ballot: Record) -> None:
         if ballot > self.promised:
             self.promised = Ballot(*ballot)
 
     def _skip(self, through: int) -> None:
         if through > self.released:
+            held = range(self.first, self.released + 1)
+            self.passed.update(zip(held, map(self.position, held), strict=True))
+            self.passed.update(each for each in self.unreleased.items() if each[0] <= through)
             self.forget(through)
             self.released = through
             self.unreleased = {slot: at for slot, at in self.unreleased.items() if slot > through}
@@ -76,7 +91,7 @@ def recover(segments: Segments, checkpointed: int) -> tuple[Ledger, Votes]:
                 votes[record[1]] = (Ballot(record[2], record[3]), record[4])
         if len(votes) > 2 * len(ledger.unreleased):
             votes = {slot: vote for slot, vote in votes.items() if slot > ledger.released}
-    gone = max(ledger.first - 1, min(ledger.tops_before.values(), default=0))
+    gone = max(ledger.first - 1, ledger.trimmed)
     if gone > checkpointed:
         raise Damage(f"the state ends at slot {checkpointed}, but the log starts after {gone}")
     return ledger, {slot: votes[slot] for slot in sorted(votes) if slot > ledger.released}

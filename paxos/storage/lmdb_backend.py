@@ -2,19 +2,23 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterable, Iterator
+from itertools import repeat
 from pathlib import Path
 
 import lmdb
 from lmdb.verify import VerifyError, verify
 
-from paxos.storage.backend import Row, Stored
+from paxos.storage.backend import Row, Stored, tails_of
 from paxos.storage.disk import Damage, sync_folder
 
 STATE_FILE = "state.mdb"
 STAGED_FILE = "staged.mdb"
 MAP_BYTES = 1 << 40  # Address space only: the file grows as it fills.
+QUICK_CHECK_BYTES = 32 << 20  # A file this small is checked in about a tenth of a second.
 
+_SLACK = (r"header mp_pages \d+ != OVPAGES", r"walked \d+ overflow pages", r"-- a leak")
 _BROKEN = (
     lmdb.CorruptedError,
     lmdb.PageNotFoundError,
@@ -27,6 +31,13 @@ _BROKEN = (
 
 def _damage(error: Exception) -> Damage:
     return Damage(f"{STATE_FILE} is damaged: {error}")
+
+
+def _only_slack(problems: list[str]) -> bool:
+    """LMDB keeps a record's pages if it shrinks within a transaction, as one of its own free lists
+    can. The verifier counts that as three faults, which damage does not bring together."""
+    kinds = {next((kind for kind in _SLACK if re.search(kind, each)), None) for each in problems}
+    return kinds == set(_SLACK)
 
 
 @contextlib.contextmanager
@@ -59,22 +70,29 @@ class _File:
         if not read_only:
             lock.unlink()  # No other process shares it, and the file may be renamed while open.
         self.users: list[object] = [self]
-        self._transaction: lmdb.Transaction[bytes] | None = None
+        self._transaction: lmdb.Transaction[memoryview] | None = None
 
     def missing_bytes(self) -> int:
         """LMDB leaves its last pages unwritten if they are free, but so does a cut."""
         size = (self.env.info()["last_pgno"] + 1) * self.env.stat()["psize"]
         return max(0, size - self.path.stat().st_size)
 
+    def tails(self, keys: Iterable[bytes]) -> list[int]:
+        with _writing(self.path):
+            return tails_of(map(self._begin().get, keys, repeat(b"")))
+
     def write(self, rows: Iterable[tuple[bytes, bytes]], deleted: Iterable[bytes] = ()) -> None:
         with _writing(self.path):
-            if self._transaction is None:
-                self._transaction = self.env.begin(write=True)
-            delete = self._transaction.delete
+            delete = self._begin().delete
             for key in deleted:
                 delete(key)
-            with self._transaction.cursor() as cursor:
+            with self._begin().cursor() as cursor:
                 cursor.putmulti(rows)
+
+    def _begin(self) -> "lmdb.Transaction[memoryview]":
+        if self._transaction is None:
+            self._transaction = self.env.begin(write=True, buffers=True)
+        return self._transaction
 
     def commit(self) -> None:
         transaction, self._transaction = self._transaction, None
@@ -129,6 +147,20 @@ class _View:
         except _BROKEN as error:
             raise _damage(error) from error
 
+    def keys(self, start: bytes) -> Iterator[Stored]:
+        try:
+            cursor = self._transaction.cursor()
+            if cursor.set_range(start):
+                yield from cursor.iternext(values=False)
+        except _BROKEN as error:
+            raise _damage(error) from error
+
+    def tails(self, keys: Iterable[bytes]) -> list[int]:
+        try:
+            return tails_of(map(self._transaction.get, keys, repeat(b"")))
+        except _BROKEN as error:
+            raise _damage(error) from error
+
     def close(self) -> None:
         self._transaction.abort()
         self._file.let_go(self)
@@ -136,7 +168,7 @@ class _View:
 
 class LmdbBackend:
     def __init__(self, folder: Path, read_only: bool = False, suspect: bool = False) -> None:
-        """If `suspect`, every page is checked first, which takes time in proportion."""
+        """If `suspect`, every page is checked first, however long that takes."""
         self._folder = folder
         self._staged: _File | None = None
         if not read_only:
@@ -146,22 +178,36 @@ class LmdbBackend:
                 new.env.sync(True)
                 new.let_go(new)
                 self._rename()
+        self.checked = False
+        if suspect or (folder / STATE_FILE).stat().st_size <= QUICK_CHECK_BYTES:
+            self.check()
         self._file = _File(folder / STATE_FILE, read_only)
-        if suspect or self._file.missing_bytes():
-            # LMDB trusts its pages: a bad one can end the process with a signal.
+        if self._file.missing_bytes():
             try:
-                problems = verify(str(self._file.path), subdir=False)  # type: ignore[no-untyped-call]
+                self.check()
+            except Damage:
+                self.close()
+                raise
+
+    def check(self) -> None:
+        """LMDB trusts its pages: a bad one can hide rows, or end the process with a signal."""
+        if not self.checked:
+            try:
+                problems = verify(str(self._folder / STATE_FILE), subdir=False)  # type: ignore[no-untyped-call]
             except VerifyError as error:
                 problems = [str(error)]
-            if problems:
-                self.close()
-                raise Damage(f"{STATE_FILE} has broken or missing pages")
+            if problems and not _only_slack(problems):
+                raise Damage(f"{STATE_FILE} has broken or missing pages ({problems[0]})")
+            self.checked = True
 
     def view(self) -> _View:
         return _View(self._file)
 
     def write(self, rows: Iterable[tuple[bytes, bytes]], deleted: Iterable[bytes] = ()) -> None:
         self._file.write(rows, deleted)
+
+    def tails(self, keys: Iterable[bytes]) -> list[int]:
+        return self._file.tails(keys)
 
     def commit(self) -> None:
         self._file.commit()

@@ -14,6 +14,8 @@ from paxos.storage.segments import Kind, Position, Record, Segments, body_of, pa
 QUICK_SYNC_S = 0.001  # A sync this short is worth waiting for; a longer one runs alongside.
 TAIL_SEGMENTS = 2  # Kept behind a trim, so that a peer a little behind needs no snapshot.
 
+Passed = tuple[int, Ballot | None, bytes]  # A slot and its vote; with no ballot, its chosen value.
+
 
 @attrs.define
 class _Group:
@@ -23,6 +25,7 @@ class _Group:
     value_bytes: int = 0
     roll: Callable[[], None] | None = None  # Starts the segment that this group is first in.
     started: float = 0.0
+    released: int = 0  # As of its last record.
 
 
 class AcceptorLog:
@@ -44,6 +47,8 @@ class AcceptorLog:
         self._ledger, self.votes = recover(self._segments, checkpointed)
         end = self._segments.resume(self._ledger.opening(0))
         self._ledger.tops_before.setdefault(end.segment, 0)
+        self.durable = self._ledger.released  # The released prefix that a restart would find.
+        self._synced_end, self._scrub_at = end, Position(0, 0)
         self._open = self._group_after(end)
         self._writing: _Group | None = None
         self._flushing = False
@@ -135,6 +140,32 @@ class AcceptorLog:
                 values.append(value)
         return values
 
+    def passed(self, first: int, max_bytes: int) -> tuple[int, list[Passed]]:
+        """All that it holds of the slots from `first` through the one returned, which a skip has
+        put out of `read`'s reach. That slot is 0 if the log can vouch for none."""
+        ledger = self._ledger
+        if not ledger.trimmed < first < ledger.first:
+            return 0, []
+        found: list[Passed] = []
+        for slot in sorted(slot for slot in ledger.passed if slot >= first):
+            if max_bytes <= 0:
+                return slot - 1, found
+            record = self._slots_at(ledger.passed[slot])[slot]
+            voted = record[0] == Kind.ACCEPT
+            found.append((slot, Ballot(*record[2:4]) if voted else None, record[-1]))
+            max_bytes -= len(record[-1]) + 256
+        return ledger.first - 1, found
+
+    def scrub(self, done: Callable[[bool], object]) -> None:
+        """Check a few more of the stored groups. `done` is told whether that ended a pass."""
+        at, end = max(self._scrub_at, Position(min(self._ledger.tops_before), 0)), self._synced_end
+
+        def scrubbed(reached: Position) -> None:
+            self._scrub_at = reached if reached < end else Position(0, 0)
+            done(reached >= end)
+
+        self._worker.run(partial(self._segments.scrub, at, end), scrubbed)
+
     def trim(self, through: int) -> None:
         """Drop old segments that hold nothing above `through`, which must be checkpointed."""
         tops_before = self._ledger.tops_before
@@ -142,8 +173,7 @@ class AcceptorLog:
         for segment in list(tops_before)[: -1 - TAIL_SEGMENTS]:
             if tops_before[segment + 1] > through:
                 break
-            self._ledger.forget(tops_before[segment + 1])
-            del tops_before[segment]
+            self._ledger.trim(segment)
             self._worker.run(partial(self._segments.retire, segment), lambda _: None)
 
     def _add(self, record: Record) -> None:
@@ -178,10 +208,9 @@ class AcceptorLog:
     def _write(self, wait_s: float) -> None:
         group = self._writing = self._open
         body = body_of(group.records)
-        self._open = self._group_after(
-            Position(group.at.segment, group.at.offset + padded(len(body)))
-        )
-        group.started = self._clock.now()
+        end = Position(group.at.segment, group.at.offset + padded(len(body)))
+        self._open = self._group_after(end)
+        group.started, group.released = self._clock.now(), self.released
 
         def job() -> float:
             if group.roll:
@@ -189,9 +218,10 @@ class AcceptorLog:
             self._segments.write(group.at, self._segments.seal(group.at, body))
             return self._clock.now() - group.started
 
-        self._worker.run(job, partial(self._written, group), wait_s)
+        self._worker.run(job, partial(self._written, group, end), wait_s)
 
-    def _written(self, group: _Group, duration_s: float) -> None:
+    def _written(self, group: _Group, end: Position, duration_s: float) -> None:
+        self.durable, self._synced_end = group.released, end
         self._quick = duration_s < 2 * QUICK_SYNC_S
         self.on_sync(duration_s)
         for done in group.waiters:  # May grow meanwhile.

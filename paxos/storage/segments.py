@@ -3,7 +3,7 @@
 A segment is a run of groups. A group is the records of one sync, under one checksum, padded to
 whole sectors so that writing it cannot harm the one before. A group is written only once the
 last is durable, so a bad group with any later header behind it was durable once: that is damage.
-Only a bad group with nothing behind it can be a tear.
+Only a bad group with nothing behind it can be a tear, and only if it lies past the log's reach.
 """
 
 import hashlib
@@ -17,11 +17,12 @@ from zlib import crc32
 import msgpack
 
 from paxos.storage.disk import Damage, Disk
+from paxos.storage.reach import BEGUN, Reach
 
 SECTOR_BYTES = 512
 SEGMENT_BYTES = 16 << 20
 SPARE_SEGMENTS = 4
-BEGUN = "begun"  # An empty file whose presence tells a lost log from a new one.
+SCRUB_BYTES = 1 << 18
 LOG_FILE = re.compile(r"(log|spare)-(\d{10})")
 
 # The segment's salt, the group's own offset, and the length and CRC of its body.
@@ -72,6 +73,7 @@ class Segments:
         self.full_bytes = SEGMENT_BYTES  # A segment's last group may run past this.
         self._growth_bytes = SEGMENT_BYTES // 16
         self._file_bytes = 0
+        self._reach = Reach(disk, salt)
         self.end: Position | None = None  # Of the last whole group that `scan` found.
 
     def encode(self, at: Position, records: list[Record]) -> bytes:
@@ -82,14 +84,7 @@ class Segments:
         return b"".join((header, body, bytes(padded(len(body)) - len(header) - len(body))))
 
     def read(self, at: Position) -> tuple[Record, ...]:
-        name = _name(at.segment)
-        data = self._disk.pread(name, at.offset, SECTOR_BYTES)
-        if len(data) == SECTOR_BYTES and (size := padded(_HEADER.unpack_from(data)[2])) > len(data):
-            data = self._disk.pread(name, at.offset, min(size, self._disk.size(name)))
-        group = _decode(memoryview(data), _salt_of(at.segment, self._salt), at.offset)
-        if group is None:
-            raise Damage(f"{name} is damaged at byte {at.offset}")
-        return group[0]
+        return _records(self._body_at(at))
 
     def scan(self) -> Iterator[tuple[Position, tuple[Record, ...]]]:
         """Every whole group, in order. Changes nothing."""
@@ -107,6 +102,21 @@ class Segments:
                 raise Damage(f"{_name(number)} is damaged at byte 0")
         if closed or (self.end is None and BEGUN in self._disk.list()):
             raise Damage("the log's newest segment is missing")
+        if self.end is not None:
+            self._check_reach(self.end)
+
+    def scrub(self, at: Position, end: Position) -> Position:
+        """Check some groups from `at` on, short of `end`, and return where to go on."""
+        following = Position(at.segment + 1, 0)
+        stop = end.offset if at.segment == end.segment else self.read(following)[0][1]
+        name, salt = _name(at.segment), _salt_of(at.segment, self._salt)
+        data, done = memoryview(self._disk.pread(name, at.offset, SCRUB_BYTES)), 0
+        while at.offset + done < stop:
+            body = _body(data[done:], salt, at.offset + done)
+            if body is None and done:  # It may only run past what was read.
+                return Position(at.segment, at.offset + done)
+            done += padded(len(body or self._body_at(at)))
+        return min(following, end)
 
     def resume(self, opening: Record) -> Position:
         """After `scan`, make what it found durable, and say where the next group goes."""
@@ -121,10 +131,19 @@ class Segments:
         self._disk.sync(_name(self.end.segment))
         if BEGUN not in self._disk.list():
             self._disk.create(BEGUN)
+        self._reach.written(*self.end)
+        self._reach.grown(self.end.segment, self._file_bytes)
         self._disk.sync_folder()
         return self.end
 
     def write(self, at: Position, group: bytes) -> None:
+        before = self._file_bytes
+        self._write(at, group)
+        self._reach.written(at.segment, at.offset + len(group))
+        if self._file_bytes > before:
+            self._reach.grown(at.segment, self._file_bytes)
+
+    def _write(self, at: Position, group: bytes) -> None:
         if at.offset + len(group) > self._file_bytes:
             if len(group) < self._growth_bytes // 4:
                 # A sync into space already written has no file size to commit, and is quicker.
@@ -139,6 +158,7 @@ class Segments:
         self._create(end.segment + 1, opening)
         self._disk.pwrite(_name(end.segment), end.offset, self.encode(end, [(Kind.CLOSE,)]))
         self._disk.sync(_name(end.segment))
+        self._reach.grown(end.segment + 1, self._file_bytes)
 
     def retire(self, segment: int) -> None:
         if len(self._numbers("spare")) < SPARE_SEGMENTS:
@@ -154,15 +174,36 @@ class Segments:
             self._disk.create(_name(segment))
         self._disk.sync_folder()
         self._file_bytes = self._disk.size(_name(segment))
-        self.write(Position(segment, 0), opening)
+        self._write(Position(segment, 0), opening)
+
+    def _body_at(self, at: Position) -> memoryview:
+        name = _name(at.segment)
+        data = self._disk.pread(name, at.offset, SECTOR_BYTES)
+        if len(data) == SECTOR_BYTES and (size := padded(_HEADER.unpack_from(data)[2])) > len(data):
+            data = self._disk.pread(name, at.offset, min(size, self._disk.size(name)))
+        body = _body(memoryview(data), _salt_of(at.segment, self._salt), at.offset)
+        if body is None:
+            raise Damage(f"{name} is damaged at byte {at.offset}")
+        return body
+
+    def _check_reach(self, end: Position) -> None:
+        name = _name(end.segment)
+        written, grown = self._reach.load()
+        if end < written:
+            raise Damage(f"{name} is damaged or cut short at byte {end.offset}")
+        if (end.segment, self._disk.size(name)) < grown:
+            # If what follows the last group is whole and no group, only unused room is gone.
+            after = self._disk.pread(name, end.offset, _HEADER.size)
+            if len(after) < _HEADER.size or after.startswith(_salt_of(end.segment, self._salt)):
+                raise Damage(f"{name} has been cut short")
 
     def _scan_segment(self, number: int) -> Iterator[tuple[Position, tuple[Record, ...], int]]:
         name, salt = _name(number), _salt_of(number, self._salt)
         data = self._disk.pread(name, 0, self._disk.size(name))
         view, offset = memoryview(data), 0
-        while group := _decode(view[offset:], salt, offset):
-            yield Position(number, offset), *group
-            offset += group[1]
+        while body := _body(view[offset:], salt, offset):
+            yield Position(number, offset), _records(body), padded(len(body))
+            offset += padded(len(body))
         for later in range(offset + SECTOR_BYTES, len(data), SECTOR_BYTES):
             if data.startswith(salt, later) and data.startswith(
                 struct.pack("<Q", later), later + 8
@@ -180,14 +221,17 @@ def _salt_of(segment: int, salt: bytes) -> bytes:
     return hashlib.blake2b(b"%d %b" % (segment, salt), digest_size=8).digest()
 
 
-def _decode(data: memoryview, salt: bytes, offset: int) -> tuple[tuple[Record, ...], int] | None:
-    """The records and size of the group that `data` starts with, if it is whole."""
+def _body(data: memoryview, salt: bytes, offset: int) -> memoryview | None:
+    """Of the group that `data` starts with, if it is whole."""
     if len(data) < _HEADER.size:
         return None
     its_salt, its_offset, length, crc = _HEADER.unpack_from(data)
     if its_salt != salt or its_offset != offset or not 0 < length <= len(data) - _HEADER.size:
         return None
     body = data[_HEADER.size : _HEADER.size + length]
-    if crc32(body) != crc:
-        return None
-    return msgpack.unpackb(body, use_list=False), padded(length)
+    return body if crc32(body) == crc else None
+
+
+def _records(body: memoryview) -> tuple[Record, ...]:
+    records: tuple[Record, ...] = msgpack.unpackb(body, use_list=False)
+    return records

@@ -7,8 +7,11 @@ from operator import attrgetter
 
 from paxos.host import Worker
 from paxos.storage.backend import Backend, View, Writer
+from paxos.storage.disk import Damage
+from paxos.storage.scrub import count_rows, scrub
 from paxos.storage.snapshot import BadSnapshot, Chunk, Snapshot, Tables, next_chunk
-from paxos.storage.stored import Change, Checkpoint, header, write
+from paxos.storage.stored import MISCOUNTED, Change, Checkpoint, commit, write
+from paxos.storage.sums import Sums
 from paxos.storage.table import Layer, Table
 
 __all__ = ["Backend", "BadSnapshot", "Install", "Snapshot", "State", "Table"]
@@ -25,6 +28,8 @@ _dirty_bytes = attrgetter("dirty_bytes")
 
 
 class State:
+    """It checks what is stored when it is made: at once if that is little, else on the worker."""
+
     def __init__(self, backend: Backend, worker: Worker) -> None:
         self.checkpointing = False  # Also while an install is taking over.
         self._backend = backend
@@ -33,8 +38,24 @@ class State:
         self._tables: dict[str, Table] = {}
         self._install: Install | None = None
         self._after_checkpoint: Done | None = None
+        self._sums = Sums()  # The worker's.
+        self._header_due = False
+        self.effects: list[bytes] = []  # Each key and value written, until somebody clears it.
+        # Whether this came from a snapshot that the other replicas have yet to bear out.
+        self.copied = self._checkpoint.copied
+        self.checked = False  # Until then, nothing may be built on it or served from it.
+        self.on_checked: Done = lambda: None
         for name in self._checkpoint.names:
             self.table(name)
+        if backend.checked:
+            self._checked(self._check())
+        else:
+            worker.run(self._check, self._checked)
+
+    @property
+    def header_due(self) -> bool:
+        """Whether a checkpoint would record something, even with no slot applied."""
+        return self._header_due or self.copied != self._checkpoint.copied
 
     @property
     def checkpointed(self) -> int:
@@ -50,7 +71,8 @@ class State:
         if name not in self._tables:
             if len(self._tables) == MAX_TABLES:
                 raise ValueError(f"a state has at most {MAX_TABLES} tables")
-            self._tables[name] = Table(bytes([len(self._tables) + 1]), self._checkpoint)
+            prefix = bytes([len(self._tables) + 1])
+            self._tables[name] = Table(prefix, self._checkpoint, self.effects)
         return self._tables[name]
 
     def checkpoint(self, applied: int, done: Done) -> None:
@@ -61,10 +83,21 @@ class State:
         for table in self._tables.values():
             table.frozen, table.fresh, table.dirty_bytes = table.fresh, Layer(), 0
         frozen = [(table.prefix, table.frozen.rows) for table in self._tables.values()]
-        last = header(applied, list(self._tables))
-        changes = chain(chain.from_iterable(starmap(_in_order, frozen)), [last])
-        count = 1 + sum(len(rows) for _, rows in frozen)
-        self._write_slice(changes, count, 0, done)
+        self.effects.clear()
+        self._header_due = False
+        changes = chain.from_iterable(starmap(_in_order, frozen))
+        count = sum(len(rows) for _, rows in frozen)
+        job = partial(self._commit, applied, list(self._tables), self.copied)
+        self._write_slice(
+            changes, count, 0, partial(self._worker.run, job, partial(self._committed, done))
+        )
+
+    def scrub(self, done: Callable[[bool], object]) -> None:
+        """Check a few more of the stored rows. `done` is told whether that ended a pass."""
+        if self.checkpointing:
+            done(False)
+        else:
+            self._worker.run(lambda: scrub(self._backend, self._sums), done, _SLICE_WAIT_S)
 
     def snapshot(self, tables: Collection[str] | None = None) -> Snapshot:
         """Of the last checkpoint."""
@@ -88,19 +121,31 @@ class State:
         self._install = Install(self)
         return self._install
 
+    def _check(self) -> Sums:
+        self._backend.check()
+        return count_rows(self._backend)
+
+    def _checked(self, sums: Sums) -> None:
+        if self._checkpoint.sums is None:
+            self._checkpoint.sums, self._header_due = sums.tables.copy(), True
+        if sums.tables != self._checkpoint.sums:
+            raise Damage(MISCOUNTED)
+        self._sums, self.checked = sums, True
+        self.on_checked()
+
     def _lend(self, slot: int, tables: Tables) -> Snapshot:
         self._checkpoint.users += 1
         return Snapshot(slot, tables, partial(self._let_go, self._checkpoint))
 
     def _write_slice(self, changes: Iterator[Change], left: int, seen: int, done: Done) -> None:
         if left <= 0:
-            self._worker.run(self._commit, partial(self._committed, done))
+            done()
             return
         # Outpace the writers, however much they do in one turn of the loop.
         fresh = sum(len(table.fresh.rows) for table in self._tables.values())
         count = _SLICE_ROWS + 2 * (fresh - seen)
         self._worker.run(
-            partial(write, self._backend, islice(changes, count)),
+            partial(write, self._backend, islice(changes, count), self._sums),
             # An empty job in between gives the loop its turn.
             lambda _: self._worker.run(
                 lambda: None, lambda _: self._write_slice(changes, left - count, fresh, done)
@@ -108,8 +153,8 @@ class State:
             _SLICE_WAIT_S,
         )
 
-    def _commit(self) -> View:
-        self._backend.commit()
+    def _commit(self, slot: int, names: list[str], copied: bool) -> View:
+        commit(self._backend, slot, names, self._sums, copied)
         return self._backend.view()
 
     def _committed(self, done: Done, view: View) -> None:
@@ -125,7 +170,7 @@ class State:
 
     def _take_over(self, job: Callable[[], View], done: Done) -> None:
         def adopted(view: View) -> None:
-            self._install = None
+            self._install, self.copied = None, True
             for table in self._tables.values():
                 table.fresh, table.frozen, table.dirty_bytes = Layer(), Layer(), 0
             self._committed(done, view)
@@ -156,6 +201,7 @@ class Install:
         self._chunk: Chunk | None = None
         self._writer: Writer | None = None
         self._uncommitted_bytes = 0
+        self._sums = Sums()
 
     def add(self, chunk: bytes, done: Done) -> None:
         """Raises BadSnapshot, at once, if this is not the next chunk."""
@@ -167,7 +213,8 @@ class Install:
 
         def job() -> None:
             writer = self._staged()
-            write(writer, ((prefix + key, value) for prefix, rows in tables for key, value in rows))
+            for prefix, rows in tables:
+                write(writer, ((prefix + key, value) for key, value in rows), self._sums)
             self._uncommitted_bytes += len(chunk)
             if self._uncommitted_bytes >= _INSTALL_COMMIT_BYTES:
                 self._uncommitted_bytes = 0
@@ -181,12 +228,12 @@ class Install:
         if self._chunk is None or not self._chunk.last:
             raise BadSnapshot("the snapshot is cut short")
         self._open = False
-        last = header(self._chunk.slot, list(self._state._tables))
+        slot, names = self._chunk.slot, list(self._state._tables)
 
         def job() -> View:
-            write(self._staged(), [last])
-            self._staged().commit()
+            commit(self._staged(), slot, names, self._sums, copied=True)
             self._state._backend.adopt()
+            self._state._sums = self._sums
             return self._state._backend.view()
 
         self._state._take_over(job, done)

@@ -5,6 +5,7 @@ of the key, then a CRC of all three. A damaged key would make its row seem absen
 the keys on either side; the first CRC lets it do so however large their values are.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from operator import add
 from struct import Struct
@@ -15,14 +16,19 @@ import msgpack
 from paxos.storage.backend import Row, Stored, View, Writer
 from paxos.storage.checksum import INTACT
 from paxos.storage.disk import Damage
+from paxos.storage.sums import Sums
 
 _CRC, _CRCS = Struct("<I").pack, Struct("<II").pack
-_HEADER_KEY = b"\0"  # Holds the slot and the tables' names. Tables are numbered from 1.
+_HEADER_KEY = b"\0"  # Tables are numbered from 1.
+
+OUT_OF_ORDER = "the stored keys are out of order"
+MISCOUNTED = "the stored rows do not add up: one is missing, or an old one has come back"
 
 Change = tuple[bytes, bytes | None]  # None deletes.
 
 
-def write(writer: Writer, changes: Iterable[Change]) -> None:
+def write(writer: Writer, changes: Iterable[Change], sums: Sums) -> None:
+    """The changes must be in key order."""
     keys, values, deleted = [], [], []
     for key, value in changes:
         if value is None:
@@ -30,15 +36,26 @@ def write(writer: Writer, changes: Iterable[Change]) -> None:
         else:
             keys.append(key)
             values.append(value)
+    for replaced in (keys, deleted):
+        sums.add(replaced, writer.tails(replaced), -1)
+    sums.add(keys, _write_sealed(writer, keys, values, deleted))
+
+
+def commit(writer: Writer, slot: int, names: Sequence[str], sums: Sums, copied: bool) -> None:
+    header = msgpack.packb([slot, names, list(sums.tables.items()), copied])
+    _write_sealed(writer, [_HEADER_KEY], [header], [])
+    writer.commit()
+
+
+def _write_sealed(
+    writer: Writer, keys: list[bytes], values: list[bytes], deleted: list[bytes]
+) -> list[int]:
     # This runs for every row, so it is left to `map`. A large value is copied once, when reached.
     key_crcs = list(map(crc32, keys))
-    row_crcs = map(crc32, map(_CRC, key_crcs), map(crc32, values, key_crcs))
+    row_crcs = list(map(crc32, map(_CRC, key_crcs), map(crc32, values, key_crcs)))
     sealed = map(add, values, map(_CRCS, key_crcs, row_crcs))
     writer.write(zip(keys, sealed, strict=True), deleted)
-
-
-def header(slot: int, names: Sequence[str]) -> Change:
-    return _HEADER_KEY, msgpack.packb([slot, names])
+    return row_crcs
 
 
 class Checkpoint:
@@ -49,8 +66,11 @@ class Checkpoint:
         self.users = 1
         self.slot: int = 0
         self.names: list[str] = []
+        self.sums: Counter[int] | None = Counter()  # None in format 2, until they are counted.
+        self.copied = False
         if (found := self.get(_HEADER_KEY)) is not None:
-            self.slot, self.names = msgpack.unpackb(found)
+            self.slot, self.names, *rest = msgpack.unpackb(found)
+            self.sums, self.copied = (Counter(dict(rest[0])), rest[1]) if rest else (None, False)
 
     def get(self, key: bytes) -> bytes | None:
         stored = self.view.get(key)
@@ -58,29 +78,37 @@ class Checkpoint:
             return _value(key, stored)
         below, above = self.view.around(key)
         if (below and _key(below) >= key) or (above and _key(above) <= key):
-            raise Damage("the stored keys are out of order")
+            raise Damage(OUT_OF_ORDER)
         return None
 
     def scan(self, prefix: bytes, start: bytes) -> Iterator[tuple[bytes, bytes]]:
-        """The rows of one table, from `start` on."""
-        previous = prefix + start
+        """The rows of one table, from `start` on. A scan of all of it ends by adding them up."""
+        previous, total = prefix + start, 0
         below, _ = self.view.around(previous)
         if below and _key(below) >= previous:
-            raise Damage("the stored keys are out of order")
+            raise Damage(OUT_OF_ORDER)
         for row in self.view.scan(previous):
             key = bytes(row[0])
             if key < previous:
-                raise Damage("the stored keys are out of order")
+                raise Damage(OUT_OF_ORDER)
             if key[0] != prefix[0]:
                 _key(row)
-                return
+                break
             yield key[1:], _value(key, row[1])
             previous = key
+            if not start:
+                total += int.from_bytes(row[1][-4:], "little")
+        if not start and self.sums is not None and total != self.sums[prefix[0]]:
+            raise Damage(MISCOUNTED)
+
+
+def check_row(key: bytes, stored: Stored) -> None:
+    if crc32(stored, crc32(key)) != INTACT:
+        raise Damage("a stored value fails its checksum")
 
 
 def _value(key: bytes, stored: Stored) -> bytes:
-    if crc32(stored, crc32(key)) != INTACT:
-        raise Damage("a stored value fails its checksum")
+    check_row(key, stored)
     return bytes(stored[:-8])
 
 

@@ -39,8 +39,9 @@ class Layer:
 
 
 class Table:
-    def __init__(self, prefix: bytes, checkpoint: Checkpoint) -> None:
+    def __init__(self, prefix: bytes, checkpoint: Checkpoint, effects: list[bytes]) -> None:
         self.prefix = prefix
+        self._effects = effects
         self.checkpoint = checkpoint
         self.fresh = Layer()
         self.frozen = Layer()  # On its way to disk.
@@ -70,11 +71,13 @@ class Table:
             raise ValueError(f"a key of {len(key)} bytes is over the limit of {MAX_KEY_BYTES}")
         self.dirty_bytes += len(key) + len(value) + ROW_OVERHEAD_BYTES
         self.fresh.rows[key] = value
+        self._effects += key, value
 
     def delete(self, key: bytes) -> None:
         if len(key) <= MAX_KEY_BYTES:
             self.dirty_bytes += len(key) + ROW_OVERHEAD_BYTES
             self.fresh.rows[key] = None
+            self._effects.append(key)
 
     def scan(self, start: bytes = b"", stop: bytes | None = None) -> Iterator[tuple[bytes, bytes]]:
         """Rows with start <= key < stop, in order.
@@ -98,7 +101,7 @@ class Table:
 
     def rows_now(self) -> Iterator[tuple[bytes, bytes]]:
         """All rows, unmoved by later writes. The caller must keep the checkpoint open."""
-        copy = Table(self.prefix, self.checkpoint)
+        copy = Table(self.prefix, self.checkpoint, [])
         copy.fresh.rows, copy.frozen = self.fresh.rows.copy(), self.frozen
         return copy._merged(b"", None)
 

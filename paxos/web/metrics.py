@@ -99,14 +99,12 @@ class Metrics(Collector):
         """Why this node cannot do its job, if it cannot."""
         node, replica = self._node, self._node.replica
         if replica is None:
-            return f"node {node.config.name} is still waiting for its peers"
-        if node.maintenance is not None and node.maintenance.difference:
-            return f"this replica differs from the others: {node.maintenance.difference}"
-        if replica.agreement.difference:
-            return replica.agreement.difference
+            return node.absence
+        if trouble := replica.agreement.trouble or replica.admission.hazard():
+            return trouble
         # A witness refuses clients even when all is well.
         witnessing = replica.me.type == "witness" and replica.member and not replica.stopping
-        if replica.refusal and not witnessing:
+        if replica.refusal and not (witnessing and replica.state.checked):
             return replica.refusal
         if not replica.view.in_touch():
             return "this node is not in touch with a majority of the cluster"

@@ -88,7 +88,7 @@ class Site:
                 raise Refusal(404, "this cluster runs its own state machine, not documents")
             if node.server is None or node.server.replica.refusal:
                 refusal = node.replica and node.replica.refusal
-                raise errors.Unavailable(refusal or "this node is still waiting for its peers")
+                raise errors.Unavailable(refusal or node.absence)
             key = path[len("/docs/") :]
             await self._documents.answer(request, node.server.client(permit), key)
             return

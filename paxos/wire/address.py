@@ -1,8 +1,10 @@
-"""HOST:PORT, with an IPv6 host in brackets."""
+"""A node's name, and its HOST:PORT, with an IPv6 host in brackets."""
 
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
+
+from paxos.limits import MAX_NAME_CHARS
 
 DEFAULT_NODES = "127.0.0.1:7401,127.0.0.1:7402,127.0.0.1:7403"
 
@@ -19,6 +21,11 @@ class Address(NamedTuple):
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def is_name(name: str) -> bool:
+    """Whether a node may be called this."""
+    return len(name) <= MAX_NAME_CHARS and bool(re.fullmatch(r"\w[\w.-]*", name, re.ASCII))
 
 
 def parse_address(text: str) -> Address:

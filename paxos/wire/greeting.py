@@ -7,9 +7,11 @@ import msgpack
 from attrs.validators import deep_iterable, in_, instance_of, optional
 
 from paxos.consensus.membership import Member, Membership
+from paxos.wire.address import is_name, parse_address
 from paxos.wire.frames import proved
 
-VERSION = 2
+VERSION = 3
+MAX_ID_CHARS = 64
 
 # The first two open a link that stays. The others are closed once they are answered.
 PROPOSE, LEARN, ASK, JOIN = "propose", "learn", "ask", "join"
@@ -52,6 +54,8 @@ class Standing:
     # Set once it runs a replica.
     membership: Membership | None = attrs.field(validator=optional(instance_of(Membership)))
     refusal: str = attrs.field(default="", validator=instance_of(str))
+    # It leads, under a lease and with nothing against its state, so it has every chosen slot.
+    sound_leader: bool = attrs.field(default=False, validator=instance_of(bool))
 
     def encode(self) -> bytes:
         return _encode(self)
@@ -59,6 +63,15 @@ class Standing:
     @classmethod
     def decode(cls, frame: bytes) -> "Standing":
         return _decode(cls, frame)  # type: ignore[no-any-return]
+
+
+def check_member(member: Member) -> Member:
+    """Raises ValueError unless it is fit to be dialled, logged and put in the membership."""
+    parse_address(member.address)
+    sound = is_name(member.name) and len(member.id) <= MAX_ID_CHARS and type(member.voting) is bool
+    if not sound or member.address != member.address.strip():
+        raise ValueError("not a member")
+    return member
 
 
 def _encode(message: Greeting | Standing) -> bytes:
@@ -75,13 +88,18 @@ def _decode(kind: type, frame: bytes) -> Any:
     try:
         match msgpack.unpackb(proved(frame), use_list=False):
             case ("peer", version, *_) if version != VERSION:
-                raise BadGreeting(f"wire versions differ: {version!r:.20} and {VERSION}")
+                raise BadGreeting(
+                    f"wire versions differ: {version!r:.20} and {VERSION}; "
+                    "stop every node, and start them all on one release"
+                )
             case ("peer", _, _, dict(fields)):
-                fields["member"] = Member(**fields["member"])
+                fields["member"] = check_member(Member(**fields["member"]))
                 for name in ("founders", "membership"):
                     if fields.get(name) is not None:
                         proved(fields[name][1:])  # past the byte that marks a membership
                         fields[name] = Membership.decode(fields[name])
+                        for member in fields[name].members:
+                            check_member(member)
                 return kind(**fields)
     except (ValueError, TypeError, LookupError, msgpack.UnpackException):
         pass

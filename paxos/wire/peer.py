@@ -7,9 +7,13 @@ from typing import Any, get_args
 import msgpack
 from attrs import fields
 
-from paxos.consensus.ballot import Ballot
-from paxos.consensus.messages import Message, Promise
+from paxos.consensus.membership import Member
+from paxos.consensus.messages import Forward, Message, Petition
+from paxos.limits import HOLD_TOKEN_BYTES
+from paxos.wire.client import parse_request
 from paxos.wire.frames import pack, proved
+from paxos.wire.greeting import check_member
+from paxos.wire.shapes import reader
 
 _TYPES: dict[str, Any] = {
     kind.__name__: kind
@@ -21,10 +25,8 @@ _FLATTEN: dict[type, Callable[[Message], tuple[Any, ...]]] = {
     kind: attrgetter("__class__.__name__", *(field.name for field in fields(kind)))
     for kind in _TYPES.values()
 }
-_BALLOTS = {
-    name: [index for index, field in enumerate(fields(kind)) if field.type is Ballot]
-    for name, kind in _TYPES.items()
-}
+_READERS = {name: reader(kind) for name, kind in _TYPES.items()}
+_MARK = pack(["mark", bytes(HOLD_TOKEN_BYTES)])[:-HOLD_TOKEN_BYTES]
 
 
 def encode(message: Message) -> bytes:
@@ -34,12 +36,21 @@ def encode(message: Message) -> bytes:
 def decode(payload: bytes) -> Message:
     """Raises ValueError if this is no peer message."""
     try:
-        name, *values = msgpack.unpackb(proved(payload), use_list=False)
-        for index in _BALLOTS[name]:
-            values[index] = Ballot(*values[index])
-        if name == Promise.__name__:
-            values[2] = tuple((slot, Ballot(*ballot), value) for slot, ballot, value in values[2])
-        message: Message = _TYPES[name](*values)
+        values = msgpack.unpackb(proved(payload), use_list=False)
+        message: Message = _READERS[values[0]](values[1:])
+        if type(message) is Forward:
+            _check_entries(message)
+        elif type(message) is Petition:
+            check_member(Member(*message.member))  # type: ignore[arg-type]
     except (LookupError, TypeError, ValueError, msgpack.UnpackException) as error:
         raise ValueError(f"malformed peer message: {error!r}") from error
     return message
+
+
+def _check_entries(forward: Forward) -> None:
+    """They are bound for the log, where one that cannot be applied would stop every replica."""
+    for entry, _ in forward.entries:
+        if entry.startswith(_MARK) and len(entry) == len(_MARK) + HOLD_TOKEN_BYTES:
+            continue
+        if parse_request(entry)[0] not in ("write", "register"):
+            raise ValueError("only writes are forwarded")

@@ -175,8 +175,8 @@ class ClientProtocol(FramedProtocol):
         replica = server.replica
         # A witness has no data, but as a member its view of the cluster is as good as any.
         as_witness = verb == "status" and replica.me.type == "witness" and replica.member
-        if replica.refusal and not as_witness:
-            self.refuse([number], replica.refusal)
+        if replica.absence and not as_witness:
+            self.refuse([number], replica.absence)
         elif verb not in server.admin_verbs:
             done(InvalidRequest(f"the admin verbs are {', '.join(server.admin_verbs)}"), None)
         else:

@@ -2,48 +2,75 @@
 
 Any node takes a request, checks it, and petitions the leader until it sees the result. The
 leader checks again. A newcomer enters without a vote, and is promoted once it has caught up.
+
+A change is *settled* once enough of the new voters durably hold the log through it. Until then the
+cluster still depends on the old ones, so no operator is told that it is done.
 """
 
+from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from attrs import astuple, evolve, frozen
+from attrs import astuple, define, evolve
 from twisted.logger import Logger
 
-from paxos.consensus.membership import Member, Membership, is_majority
+from paxos.consensus.membership import Member, Membership, could_split, is_majority
 from paxos.consensus.messages import Petition
 from paxos.errors import OutcomeUnknown, PaxosError
 from paxos.limits import MAX_MEMBERS, MAX_VOTERS
+from paxos.node.replica.copies import lagging
 
 if TYPE_CHECKING:
     from paxos.node.replica import Replica
     from paxos.node.replica.leader import Leader
 
 REQUEST_S = 3.0
+RECENT_TICKS = 6  # How old the news of a healthy peer's last sync can be.
 
 Done = Callable[[PaxosError | None], object]
 
 log = Logger()
 
 
-@frozen
+@define
 class _Request:
     verb: str
-    member: Member
+    name: str
+    member: Member | None
     gives_up_at: float
     done: Done
+    petitioned: bool = False
 
 
 class Admission:
     def __init__(self, replica: "Replica") -> None:
         self._replica = replica
         self._requests: list[_Request] = []
-        self._released_a_tick_ago = 0
+        self._released: deque[int] = deque([0], maxlen=RECENT_TICKS)  # at each tick
+        self._changed_at = replica.executor.applied  # no earlier than the last change
+        self._settled = False
         self._just_removed = False
+        self.must_rejoin = False  # its start line is in the way of a newcomer
+        self.promoted: set[str] = set()  # by changes that are not yet settled
+
+    @property
+    def founders(self) -> int:
+        """How many nodes would have to lose their disks for this one's line to found a cluster."""
+        members = map(self._replica.membership.named, self._replica.start_line)
+        return sum(not member or member.type != "read-only" for member in members)
+
+    def hazard(self) -> str | None:
+        """Why this node must not be started as it was, if it must not."""
+        membership, me = self._replica.membership, self._replica.me
+        if self._replica.member and could_split(self.founders, len(membership.acceptors)):
+            return _outgrown([me], membership)
+        return None
 
     # Asking
 
     def admit(self, member: Member) -> str | None:
+        if not self._replica.state.checked:
+            return self._replica.absence
         objection = self._objection("admit", member)
         if not objection:
             self._petition("admit", member)
@@ -52,46 +79,71 @@ class Admission:
     def request(self, verb: str, name: str, done: Done) -> None:
         replica = self._replica
         member = replica.membership.named(name)
-        if not member:
-            names = ", ".join(member.name for member in replica.membership.members)
-            done(PaxosError(f"no member is named {name!r}; the members are {names}"))
-        elif objection := self._objection(verb, member):
+        if member and (objection := self._objection(verb, member)):
             done(PaxosError(objection))
         else:
             gives_up_at = replica.clock.now() + REQUEST_S * replica.timing.scale
-            self._requests.append(_Request(verb, member, gives_up_at, done))
-            self._petition(verb, member)
+            self._pursue(_Request(verb, name, member, gives_up_at, done))
+
+    def _pursue(self, request: _Request) -> None:
+        replica, verb, member = self._replica, request.verb, request.member
+        late = replica.clock.now() > request.gives_up_at
+        # A name that is gone may be that of an earlier removal, which is not done until it settles.
+        if not member and (self._settled or verb != "remove"):
+            names = ", ".join(member.name for member in replica.membership.members)
+            request.done(
+                PaxosError(f"no member is named {request.name!r}; the members are {names}")
+            )
+            return
+        if member and self._granted(verb, member):
+            request.done(None)
+            return
+        shortfall = self._shortfall(member) if member and verb == "remove" else None
+        if not late:
+            self._requests.append(request)
+            if member and not shortfall:
+                request.petitioned = True
+                self._petition(verb, member)
+        elif shortfall and not request.petitioned:
+            request.done(PaxosError(shortfall))
+        else:
+            advice = (
+                f"keep {request.name} running, and ask again" if verb == "remove" else "see status"
+            )
+            request.done(OutcomeUnknown(f"the {verb} is not confirmed yet; {advice}"))
 
     def _petition(self, verb: str, member: Member) -> None:
         self._replica.router.send(Petition(verb, astuple(member), relay=True))
 
     def tick(self) -> None:
         replica = self._replica
+        if not replica.state.checked:
+            return
+        if not self._settled:
+            self._settled = not lagging(
+                replica.membership, replica.view.answering(), self._changed_at
+            )
+        if self._settled:
+            self.promoted.clear()
         requests, self._requests = self._requests, []
         for request in requests:
-            if self._granted(request):
-                request.done(None)
-            elif replica.clock.now() > request.gives_up_at:
-                request.done(OutcomeUnknown(f"the {request.verb} is not confirmed yet; see status"))
-            else:
-                self._requests.append(request)
-                self._petition(request.verb, request.member)
+            self._pursue(request)
         if replica.member and replica.member.address != replica.me.address:
             self._petition("admit", replica.me)
+        if self.hazard():
+            self._ask_to_rejoin()
         if replica.leader:
             self._promote(replica.leader)
-        self._released_a_tick_ago = replica.acceptor.released
-        # Until the others have a leader, they may need this node to learn of its own removal.
-        if self._just_removed and replica.router.leader() in replica.membership.voters:
+        self._released.append(replica.acceptor.released)
+        if self._just_removed and self._granted("remove", replica.me):
             self._just_removed = False
             log.warn("This node has been removed from the cluster, and may be stopped")
 
-    def _granted(self, request: _Request) -> bool:
-        leader = self._replica.router.leader()
-        if request.verb == "transfer":
-            return leader == request.member.id
-        membership = self._replica.membership
-        return request.member.id in membership.retired and leader in membership.voters
+    def _granted(self, verb: str, member: Member) -> bool:
+        leader, membership = self._replica.router.leader(), self._replica.membership
+        if verb == "transfer":
+            return leader == member.id
+        return member.id in membership.retired and self._settled and leader in membership.voters
 
     # Checking
 
@@ -114,6 +166,8 @@ class Admission:
         for other in others:
             if other.address == member.address:
                 return f"{member.address} is the address of member {other.name}; remove that first"
+            if other.id == member.id:
+                return f"{member.name} has the identity of member {other.name}; empty its folder"
         old = membership.named(member.name)
         moved = old and old.id != member.id and old.address != member.address
         if old and moved and old.id in self._replica.view.answering():
@@ -123,7 +177,26 @@ class Admission:
         voters = sum(other.type != "read-only" for other in others)
         if member.type != "read-only" and voters >= MAX_VOTERS:
             return f"the cluster has {MAX_VOTERS} voters, which is the limit; join as read-only"
-        return None
+        new = member.type != "read-only" and not membership.get(member.id)
+        return self._against_growing(voters + 1) if new else None
+
+    def _against_growing(self, voters: int) -> str | None:
+        """The founders are half of the voters by now, so any majority has one of them."""
+        membership, answering = self._replica.membership, self._replica.view.answering()
+        hazards = [
+            member
+            for member in membership.members
+            if member.id in answering and could_split(answering[member.id].founders, voters)
+        ]
+        if self._replica.member in hazards:
+            self._ask_to_rejoin()
+        return _outgrown(hazards, membership) if hazards else None
+
+    def _ask_to_rejoin(self) -> None:
+        if not self.must_rejoin:
+            self.must_rejoin = True
+            advice = _outgrown([self._replica.me], self._replica.membership)
+            log.warn("The cluster cannot grow yet: {advice}", advice=advice)
 
     def _against_removing(self, member: Member) -> str | None:
         rest = self._replica.membership.without(member.id)
@@ -136,6 +209,22 @@ class Admission:
             return f"removing {member.name} would leave no running full replica"
         return None
 
+    def _shortfall(self, member: Member) -> str | None:
+        """Why the others cannot yet do without this member's copy of the log."""
+        rest = self._replica.membership.without(member.id)
+        # One that does not answer may be gone for good, and must not be kept for ever.
+        behind = self._lagging(rest, strict=member.id in self._replica.view.answering())
+        if not behind or not member.voting:
+            return None
+        return (
+            f"removing {member.name} would leave too few copies of the data, "
+            f"with {', '.join(behind)} down or catching up"
+        )
+
+    def _lagging(self, membership: Membership, strict: bool) -> list[str]:
+        slot = max(self._changed_at, self._released[0])
+        return lagging(membership, self._replica.view.answering(), slot, strict)
+
     # Deciding, at the leader
 
     def handle_petition(self, leader: "Leader", petition: Petition) -> None:
@@ -146,8 +235,9 @@ class Admission:
         if petition.verb == "admit":
             if change := self._next_step_for(member):
                 leader.change_membership(change)
-        elif petition.verb == "remove" and membership.get(member.id):
-            leader.change_membership(membership.without(member.id))
+        elif petition.verb == "remove" and (known := membership.get(member.id)):
+            if not self._shortfall(known):
+                leader.change_membership(membership.without(member.id))
         elif petition.verb == "transfer" and member.id != self._replica.id:
             leader.hand_over(member.id)
 
@@ -159,7 +249,8 @@ class Admission:
         if old.id != newcomer.id:
             # It has lost its disk, and with it its promises. Its old self goes first.
             gone = old.id not in self._replica.view.answering()
-            return membership.without(old.id) if gone and not self._against_removing(old) else None
+            removable = gone and not self._against_removing(old) and not self._shortfall(old)
+            return membership.without(old.id) if removable else None
         if old.address != newcomer.address:
             return membership.with_member(evolve(old, address=newcomer.address))
         return None
@@ -172,18 +263,19 @@ class Admission:
             answering = self._replica.view.answering()
             grant = answering.get(member.id)
             larger = membership.with_member(evolve(member, voting=True))
-            if not grant or grant.released < self._released_a_tick_ago:
+            if not grant or grant.released < self._released[-1]:
                 continue
-            # A witness's log may start at its snapshot, and is no use to a replica behind that.
-            leaves_behind = member.type == "witness" and any(
-                other.may_lead and other.released < grant.checkpointed
-                for other in answering.values()
-            )
-            if not leaves_behind and is_majority(answering, larger.voters):
+            if self._replica.agreement.differs(member.id) or self._lagging(larger, strict=True):
+                continue
+            quorate = all(is_majority(answering, each.voters) for each in (membership, larger))
+            if quorate and not self._against_growing(len(larger.voters)):
                 leader.change_membership(larger)
 
     def changed(self, earlier: Membership) -> None:
         replica = self._replica
+        if replica.membership.voters != earlier.voters:
+            self._changed_at, self._settled = replica.executor.applied, False
+            self.promoted.update(set(replica.membership.voters) - set(earlier.voters))
         if replica.id in replica.membership.retired:
             self._just_removed |= replica.id not in earlier.retired
             return
@@ -192,3 +284,15 @@ class Admission:
             for member in replica.membership.members
         ]
         log.info("The members are now {names}", names=", ".join(names))
+
+
+def _outgrown(founders: list[Member], membership: Membership) -> str:
+    lines = []
+    for founder in founders:
+        others = [member.address for member in membership.members if member.name != founder.name]
+        seeds = ",".join(others) or "HOST:PORT"
+        lines.append(f"{founder.name} with `--join {seeds} --listen {founder.address}`")
+    return (
+        "with this many voters, a --cluster line that names so few could found a second cluster "
+        f"after a lost disk: restart {' and '.join(lines)} in place of --cluster"
+    )

@@ -6,7 +6,7 @@ from twisted.logger import Logger
 
 from paxos.consensus.ballot import Ballot
 from paxos.consensus.election import Election
-from paxos.consensus.messages import Nack, PreVote, PreVoted, Promise, TakeOver
+from paxos.consensus.messages import Fetched, Nack, PreVote, PreVoted, Promise, TakeOver
 from paxos.consensus.proposer import Proposer
 from paxos.node.replica.leader import Leader
 
@@ -22,6 +22,7 @@ class Campaign:
         self.election = Election(replica.id, replica.timing, replica.random, self._now())
         self._candidate: Proposer | None = None
         self._prepared = False
+        self._chosen = 0  # known to be, before the candidate's Prepare left
 
     def leader(self) -> str:
         """The leader that this node hears, or ""."""
@@ -33,7 +34,7 @@ class Campaign:
 
     def eligible(self) -> bool:
         replica = self._replica
-        fit = not replica.stopping and not replica.checkpoints.stalled()
+        fit = replica.state.checked and not replica.stopping and not replica.checkpoints.stalled()
         return fit and replica.member is not None and replica.member.may_lead
 
     def start(self) -> None:
@@ -122,6 +123,8 @@ class Campaign:
         if self.eligible():
             ballot = self.election.next_ballot(replica.acceptor.promised, self._now())
             self._candidate = Proposer(ballot, replica.membership.voters, replica.acceptor.released)
+            grants = replica.view.answering().values()
+            self._chosen = max([grant.released for grant in grants], default=0)
             # Our own promise is synced first, so that no restart can use this ballot again.
             self._prepared = False
             replica.send(replica.id, self._candidate.prepare())
@@ -140,6 +143,13 @@ class Campaign:
         if promise.released > replica.acceptor.released:
             replica.catch_up.fetch(acceptor)
         self.try_to_lead()
+        released = replica.acceptor.released
+        if self._candidate is candidate and (
+            values := tuple(candidate.deduce(released, self._chosen))
+        ):
+            replica.catch_up.handle_fetched("", Fetched(released + 1, values))
+            if self._candidate is candidate and replica.acceptor.released > released:
+                self._stand()  # for the next page of votes
 
     def try_to_lead(self) -> None:
         replica, candidate = self._replica, self._candidate

@@ -87,11 +87,12 @@ class CatchUp:
         """Ask for the next slots, unless a reply is already awaited from a source as good."""
         replica = self._replica
         awaited = self._source and source in ("", self._source)
-        if awaited or self._transfer or replica.checkpoints.congested:
+        if awaited or self._transfer or not replica.may_apply:
             return
         self._source, self._heard_at = source or self._choose_source(), self._now()
         if self._source:
-            replica.send(self._source, Fetch(replica.acceptor.released + 1))
+            released = replica.acceptor.released
+            replica.send(self._source, Fetch(released + 1, replica.executor.lineage.at(released)))
 
     def _choose_source(self) -> str:
         replica = self._replica
@@ -124,7 +125,7 @@ class CatchUp:
             self._source, self._patience_factor = "", 1
         wanted = replica.acceptor.released + 1
         useful = fetched.first <= wanted < fetched.first + len(fetched.values)
-        if replica.checkpoints.congested:
+        if not replica.may_apply:
             return
         if useful:
             self._stop_leading()

@@ -60,10 +60,12 @@ class Checkpoints:
     def consider(self) -> None:
         replica, state = self._replica, self._replica.state
         applied, now = replica.executor.applied, replica.clock.now()
-        if self._under_way or self.paused or applied == state.checkpointed:
+        if self._under_way or self.paused or not state.checked:
+            return
+        if applied == state.checkpointed and not state.header_due:
             return
         large = self._unsaved_bytes >= self._due_bytes
-        if large or self._waiting or now - self._last_at >= CHECKPOINT_S:
+        if large or self._waiting or state.header_due or now - self._last_at >= CHECKPOINT_S:
             self.applied_bytes, self._last_at, self._under_way = 0, now, True
             # Replicas that all checkpoint at once make one long pause for the writers.
             self._due_bytes = CHECKPOINT_BYTES * replica.random.uniform(0.8, 1.2)
@@ -77,7 +79,7 @@ class Checkpoints:
 
     def _write(self, applied: int) -> None:
         replica = self._replica
-        if self.paused or applied <= replica.state.checkpointed:  # a snapshot came between
+        if self.paused or applied < replica.state.checkpointed:  # a snapshot came between
             self._written()
         else:
             replica.state.checkpoint(applied, lambda: replica.later(0, self._written))
@@ -91,7 +93,7 @@ class Checkpoints:
         while self._waiting and self._waiting[0][0] <= replica.state.checkpointed:
             self._waiting.pop(0)[1]()
         through = self._trimmable()
-        if through >= replica.log.first:
+        if through >= replica.log.first and replica.state.checked:
             replica.log.trim(through)
         self.consider()
 

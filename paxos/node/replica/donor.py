@@ -52,6 +52,9 @@ class Donor:
     def _answer(self, learner: str, fetch: Fetch) -> None:
         replica = self._replica
         self._open_fetches.pop(learner, None)
+        replica.agreement.compare_logs(learner, fetch.first - 1, fetch.lineage)
+        if learner in replica.agreement.forked or not replica.state.checked:
+            return
         if loan := self._loans.get(learner):
             loan.needed_after = max(loan.needed_after, fetch.first - 1)
         if fetch.first > replica.acceptor.released:
@@ -72,7 +75,8 @@ class Donor:
 
     def handle_fetch_chunk(self, learner: str, request: FetchChunk) -> None:
         replica = self._replica
-        if replica.me.type == "witness" and not request.witness:
+        unfit = replica.me.type == "witness" or replica.agreement.objection
+        if (unfit and not request.witness) or not replica.state.checked:
             return
         if request.index == 0:
             self._end_loan(learner)

@@ -18,6 +18,7 @@ from paxos.consensus.messages import (
 from paxos.consensus.proposer import Proposer
 from paxos.consensus.roster import Roster
 from paxos.limits import MAX_SLOT_WEIGHT
+from paxos.machine.lineage import SIGNATURE_BYTES
 from paxos.node.replica.announcements import Announcer
 
 if TYPE_CHECKING:
@@ -46,6 +47,7 @@ class Leader:
         self._recovered = 0  # the last slot taken over from earlier leaders
         self._stamp_offset: float | None = None
         self._last_stamp = 0.0
+        self._signature = replica.random.randbytes(SIGNATURE_BYTES)
         self.announcer = Announcer(replica, proposer)
         self.quiet = True  # the last slot held one small entry, and none was in flight
         self._roster = Roster(self._timing)
@@ -136,7 +138,7 @@ class Leader:
         self.quiet = not in_flight and len(entries) == 1 and size < QUIET_BYTES
         after = max(self._last_stamp, executor.stamp)
         self._last_stamp = max(after, self._stamp())
-        return executor.pack(self._last_stamp, entries, after)
+        return executor.pack(self._last_stamp, entries, after, self._signature)
 
     def _stamp(self) -> float:
         if self._stamp_offset is None:

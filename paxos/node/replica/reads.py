@@ -113,7 +113,8 @@ class Reads:
 
     def ask(self, peers: Collection[str]) -> None:
         replica = self._replica
-        wanted = replica.member and replica.member.may_lead and not replica.stopping
+        fit = replica.state.checked and not replica.stopping
+        wanted = fit and replica.member and replica.member.may_lead
         term_s = replica.timing.term_s if wanted else 0.0
         replica.broadcast(peers, self._coordinator.request(term_s, self._now()))
 

@@ -6,10 +6,10 @@ from functools import partial
 from random import Random
 from typing import Any, Protocol
 
-from attrs import define
+from attrs import define, evolve
 
 from paxos.consensus import messages
-from paxos.consensus.acceptor import Acceptor
+from paxos.consensus.acceptor import PROMISE_BYTES, Acceptor
 from paxos.consensus.ballot import NO_OP, Ballot
 from paxos.consensus.coordinator import Coordinator
 from paxos.consensus.grantor import Grantor
@@ -26,13 +26,16 @@ from paxos.node.replica.campaign import Campaign
 from paxos.node.replica.catchup import CatchUp
 from paxos.node.replica.checkpoints import Checkpoints
 from paxos.node.replica.donor import Donor
-from paxos.node.replica.leader import WINDOW_SLOTS, Leader
+from paxos.node.replica.leader import Leader
 from paxos.node.replica.reads import Reads
 from paxos.node.replica.routing import Router
+from paxos.node.replica.scrubber import keep_scrubbing
 from paxos.node.replica.view import View
 from paxos.storage.disk import Damage
 from paxos.storage.log import AcceptorLog
 from paxos.storage.state import State
+
+_NEWS = (messages.LeaseRequest, Grant)  # All that passes between replicas whose logs differ.
 
 
 class Peers(Protocol):
@@ -54,6 +57,7 @@ class Replica:
         self,
         me: Member,
         founders: Membership,
+        start_line: Collection[str],
         cluster_id: str,
         restored_at: int,
         longest_term_s: float,
@@ -65,7 +69,9 @@ class Replica:
         random: Random,
         timing: Timing,
     ) -> None:
+        """`start_line` has the names in this node's --cluster, if it was given one."""
         self.me, self.id, self.cluster_id = me, me.id, cluster_id
+        self.start_line = start_line
         self._founders, self._restored_at = founders, restored_at
         self.log, self.state, self.executor = log, state, executor
         self.peers, self.clock, self.random, self.timing = peers, clock, random, timing
@@ -120,10 +126,21 @@ class Replica:
 
     # Life cycle
 
-    def start(self) -> None:
+    def start(self, loaded: Callable[[], object]) -> None:
+        """It votes at once. The rest waits for the state's check, and then `loaded` is told."""
+
+        def checked() -> None:
+            self.agreement.restart()
+            self.apply(self._logged_since_checkpoint())
+            loaded()
+            self.campaign.start()
+            for store in (self.state, self.log):
+                keep_scrubbing(store.scrub, self.later)
+
         self.peers.update(self.membership)
-        self.apply(self._logged_since_checkpoint())
-        self.campaign.start()
+        self.state.on_checked = checked
+        if self.state.checked:
+            checked()
         self._tick()
 
     def hand_over(self, done: Callable[[], object]) -> None:
@@ -150,7 +167,7 @@ class Replica:
             self.leader.tick()
         for part in (self.reads, self.router, self.admission, self.catch_up, self.donor):
             part.tick()
-        self.agreement.tick()
+        self.agreement.judge()
         self.checkpoints.tick()
         self.log.tick()
 
@@ -158,7 +175,14 @@ class Replica:
 
     @property
     def refusal(self) -> str | None:
-        """Why this node serves no clients, if it does not."""
+        """Why this node serves no data, if it does not."""
+        return self.absence or self.agreement.objection or None
+
+    @property
+    def absence(self) -> str | None:
+        """Why it serves not even an operator."""
+        if not self.state.checked:
+            return f"node {self.me.name} is checking its data"
         if self.stopping:
             return f"node {self.me.name} is stopping"
         if self.me.type == "witness":
@@ -166,6 +190,10 @@ class Replica:
         if self.id in self.membership.retired:
             return f"node {self.me.name} has been removed from the cluster"
         return None if self.member else f"node {self.me.name} is still joining the cluster"
+
+    @property
+    def may_apply(self) -> bool:
+        return self.state.checked and not self.checkpoints.congested
 
     def status(self) -> dict[str, Any]:
         return self.view.status()
@@ -188,7 +216,7 @@ class Replica:
     # Messages
 
     def receive(self, sender: str, message: Message) -> None:
-        if not self._stopped:
+        if not self._stopped and (sender not in self.agreement.forked or type(message) in _NEWS):
             self._handlers[type(message)](sender, message)
 
     def send(self, to: str, message: Message) -> None:
@@ -234,12 +262,17 @@ class Replica:
         reply = self.acceptor.handle_prepare(prepare)
         if not isinstance(reply, Nack):
             self.campaign.promised(prepare.ballot)
+            if self.me.type == "witness":
+                # It has no state to give in place of skipped slots, but it may have the last vote.
+                through, held = self.log.passed(prepare.first, PROMISE_BYTES)
+                passed = [(slot, ballot or prepare.ballot, value) for slot, ballot, value in held]
+                reply = evolve(reply, passed_through=through, passed=tuple(passed))
         self._reply_when_synced(proposer, reply)
 
     def _handle_accept(self, proposer: str, accept: Accept) -> None:
         if self._unsent:  # a burst: what was put off takes up room
             self.listener.apply_if_due()
-        if self.checkpoints.congested or self._would_lose(accept):
+        if self.checkpoints.congested:
             return
         if reply := self.acceptor.handle_accept(accept):
             self.reads.pending_changed()
@@ -247,10 +280,6 @@ class Replica:
         if isinstance(reply, Accepted) and proposer != self.id:
             self.campaign.follow(accept.ballot)
             self.listener.handle_accept(accept)
-
-    def _would_lose(self, accept: Accept) -> bool:
-        """A witness far behind may need a snapshot, which would drop its copy and give it none."""
-        return self.me.type == "witness" and accept.slot > self.acceptor.released + 2 * WINDOW_SLOTS
 
     def _reply_when_synced(self, to: str, reply: messages.Promise | Accepted | Nack) -> None:
         if isinstance(reply, Nack):
@@ -292,8 +321,12 @@ class Replica:
             checkpointed=self.state.checkpointed,
             leased=self.coordinator.leased(now),
             may_lead=self.campaign.eligible(),
-            digest=self.executor.digest,
             eager=self.listener.eager_ticks > 0,
+            durable=self.log.durable if self.state.checked else 0,
+            log_after=self.log.first - 1,
+            founders=self.admission.founders,
+            digests=self.agreement.digests(),
+            verdict=self.agreement.verdict(holder),
         )
         self.send(holder, grant)
 
@@ -314,6 +347,9 @@ class Replica:
     # As coordinator
 
     def _handle_grant(self, voter: str, grant: Grant) -> None:
+        self.agreement.handle_grant(voter, grant)
+        if voter in self.agreement.forked:
+            return
         self.view.handle_grant(voter, grant)
         self.coordinator.handle_grant(voter, grant)
         self.reads.wake()
@@ -334,7 +370,7 @@ class Replica:
 
     def apply_announced(self) -> None:
         self.listener.put_off_bytes = 0
-        if self.learner.behind and not self.checkpoints.congested:
+        if self.learner.behind and self.may_apply:
             self.apply(self.learner.from_votes())
             if self.learner.behind:
                 self.catch_up.fetch()
@@ -370,6 +406,7 @@ class Replica:
         return self.executor.stamp + self.clock.now() - self._stamped_at
 
     def _advanced(self, earlier: Membership) -> None:
+        self.agreement.advanced()
         self.coordinator.advance(self.executor.applied, self.membership.voters)
         if self.membership is not earlier and self.membership != earlier:
             self.peers.update(self.membership)

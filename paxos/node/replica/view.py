@@ -1,4 +1,4 @@
-"""What this node has lately heard of the others. It guides progress and status, never safety."""
+"""What this node has lately heard of the others. It is a guide, and may be out of date."""
 
 import math
 from typing import TYPE_CHECKING, Any
@@ -21,6 +21,11 @@ class View:
     def handle_grant(self, peer: str, grant: Grant) -> None:
         self._grants[peer] = grant
         self._heard_at[peer] = self._replica.clock.now()
+
+    def forget(self, peer: str) -> None:
+        if self._grants.pop(peer, None):
+            del self._heard_at[peer]
+            self._in_touch_until = -math.inf
 
     def last(self, peer: str) -> Grant | None:
         return self._grants.get(peer)
@@ -67,7 +72,7 @@ class View:
             "address": member.address,
             "type": member.type,
             "reachable": reachable,
-            "voting": member.voting,
+            "voting": member.voting and member.id not in self._replica.admission.promoted,
             "applied": applied,
             "local_reads": leased,
         }

@@ -1,0 +1,32 @@
+"""Whether a membership has enough copies of the log for the losses that it should survive.
+
+A majority chose each slot, but it was a majority of the voters of that time. New voters owe it
+nothing until they have caught up.
+"""
+
+from collections.abc import Mapping
+
+from paxos.consensus.membership import Membership, majority
+from paxos.consensus.messages import Grant
+
+
+def lagging(
+    membership: Membership, grants: Mapping[str, Grant], slot: int, strict: bool = False
+) -> list[str]:
+    """The names of the voters that do not durably hold the log through `slot`, unless enough do.
+
+    A witness's log is of use only to a full replica that has reached its start. If `strict`, one
+    that does not answer is taken not to have.
+    """
+    voters = [member for member in membership.members if member.voting]
+    durable = {peer: grant.durable for peer, grant in grants.items()}
+    full = [voter.id for voter in voters if voter.may_lead and (strict or voter.id in grants)]
+    reached = min((durable.get(peer, 0) for peer in full), default=0)
+    behind = [
+        voter.name
+        for voter in voters
+        if durable.get(voter.id, -1) < slot
+        or (voter.type == "witness" and grants[voter.id].log_after > reached)
+    ]
+    # Every majority must include a copy.
+    return behind if len(behind) >= majority(membership.voters) else []

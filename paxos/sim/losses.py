@@ -1,0 +1,113 @@
+"""The faults that cost a node what it had stored, openly or in silence."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from paxos.documents.store import DocumentStore
+from paxos.sim.cluster import Cluster
+from paxos.sim.host import Host
+from paxos.sim.operator import Operator
+from paxos.storage.segments import SECTOR_BYTES, Segments
+
+
+class Losses:
+    def __init__(
+        self, cluster: Cluster, operator: Operator, mend: Callable[[Callable[[], object]], object]
+    ) -> None:
+        """`mend` runs a repair after a while."""
+        self._cluster, self._operator, self._mend = cluster, operator, mend
+        self._random = cluster.random
+        self.kinds = (self.wipe, self.flip_bit, self.cut_log, self.hide_row, self.diverge)
+
+    def wipe(self, host: Host) -> None:
+        if self._lose(host):
+            host.wipe()
+            if self._random.random() < 0.5:  # It starts with nobody in reach to tell it more.
+                self._cut_off(host)
+                host.start()
+            self._mend(host.start)
+
+    def flip_bit(self, host: Host) -> None:
+        """In any row or any group, with the node running or stopped."""
+        if not self._lose(host):
+            return
+        host.damaged = True
+        if self._random.random() < 0.5:
+            self._stop(host)
+        disk, backend = host.folder.disk, host.folder.backend
+        if backend.rows and self._random.random() < 0.5:
+            key = self._random.choice(list(backend.rows))
+            stored = backend.rows[key]
+            backend.rows = backend.rows | {key: bytes([stored[0] ^ 1]) + stored[1:]}
+        elif groups := self._groups(host):
+            name, offset = self._random.choice([*groups[-2:], self._random.choice(groups)])
+            disk.flip_bit(name, offset + self._random.randrange(29))
+
+    def cut_log(self, host: Host) -> None:
+        if self._lose(host):
+            host.damaged = True
+            self._stop(host)
+            if self._random.random() < 0.5:
+                host.cut_power()
+            if groups := self._groups(host):
+                name, offset = self._random.choice(groups[-8:])
+                host.folder.disk.cut(name, offset + self._random.choice((0, 20, SECTOR_BYTES)))
+
+    def hide_row(self, host: Host) -> None:
+        """As a bad page does: every row that is left passes its checksum."""
+        if self._lose(host):
+            host.damaged = True
+            self._stop(host)
+            if rows := dict(host.folder.backend.rows):
+                del rows[self._random.choice(list(rows))]
+                host.folder.backend.rows = rows
+
+    def diverge(self, host: Host) -> None:
+        """The next batch writes a row on this replica alone. No client can see that row."""
+        cluster = self._cluster
+        voters = [member for member in cluster.audit.membership.members if member.may_lead]
+        originals = [
+            each
+            for each in cluster.hosts.values()
+            if each is not host and each.serving and each.replica.member in voters
+            if not each.replica.state.copied
+        ]
+        machine = host.replica.executor.machine if host.serving else None
+        if not isinstance(machine, DocumentStore) or host.replica.member not in voters:
+            return
+        if len(originals) < max(2, len(voters) - 1):
+            cluster.counters["excused_difference_with_no_jury"] += 1
+        elif self._lose(host):
+            cluster.audit.differences_expected = True
+            end_batch, table = machine.end_batch, host.replica.state.table("machine")
+
+            def end_batch_amiss() -> Iterable[str]:
+                cluster.counters["differences_made"] += not host.damaged
+                host.damaged = True
+                table.put(b"stray", b"\xc0")
+                return end_batch()
+
+            machine.end_batch = end_batch_amiss  # type: ignore[method-assign]
+
+    def _lose(self, host: Host) -> bool:
+        if allowed := self._operator.may_lose(host):
+            self._operator.lost.add(host.identity)
+        return allowed
+
+    def _stop(self, host: Host) -> None:
+        host.kill()
+        self._mend(host.start)
+
+    def _cut_off(self, host: Host) -> None:
+        network = self._cluster.network
+        before = network.cuts
+        self._cluster.isolate(host.name)
+        repair = partial(self._uncut, network.cuts - before)
+        self._cluster.scheduler.after(0.5, lambda: self._mend(repair))
+
+    def _uncut(self, links: set[tuple[str, str]]) -> None:
+        self._cluster.network.set_cuts(self._cluster.network.cuts - links)
+
+    def _groups(self, host: Host) -> list[tuple[str, int]]:
+        scan = Segments(host.folder.disk, host.identity.encode()).scan()
+        return [(f"log-{at.segment:010}", at.offset) for at, _ in scan]

@@ -1,0 +1,52 @@
+"""Checks decoded msgpack against a type annotation, so that no handler meets a wrong type."""
+
+from collections.abc import Callable
+from math import isfinite
+from types import UnionType
+from typing import Any, Union, get_args, get_origin, get_type_hints
+
+Reader = Callable[[Any], Any]  # Returns the value as its type, or raises ValueError or TypeError.
+
+
+def reader(annotation: Any) -> Reader:
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if annotation in _SIMPLE:
+        return _SIMPLE[annotation]
+    if origin in (Union, UnionType):  # Always with None, which comes second.
+        inner = reader(arguments[0])
+        return lambda value: None if value is None else inner(value)
+    if origin is tuple and arguments[-1] is ...:
+        inner = reader(arguments[0])
+        return lambda value: tuple(map(inner, _sequence(value)))
+    if origin is tuple:
+        return _record(lambda *fields: fields, arguments)
+    hints = get_type_hints(annotation)
+    return _record(annotation, [hints[name] for name in annotation.__match_args__])
+
+
+def _record(make: Callable[..., Any], annotations: Any) -> Reader:
+    readers = list(map(reader, annotations))
+
+    def read(value: Any) -> Any:
+        return make(*[each(field) for each, field in zip(readers, _sequence(value), strict=True)])
+
+    return read
+
+
+def _exactly(kind: type, fits: Callable[[Any], bool] | None = None) -> Reader:
+    def read(value: Any) -> Any:
+        if type(value) is not kind or (fits and not fits(value)):
+            raise ValueError(f"expected {kind.__name__}")
+        return value
+
+    return read
+
+
+_sequence = _exactly(tuple)
+_SIMPLE = {
+    bool: _exactly(bool),
+    bytes: _exactly(bytes),
+    str: _exactly(str),
+    int: _exactly(int, range(2**63).__contains__),  # Adding to one cannot overflow msgpack.
+    float: _exactly(float, isfinite),
+}
