@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from paxos.archive import source as sources
 from paxos.archive.file import ArchiveError
-from paxos.archive.source import FolderSource, Logged, faults_named
+from paxos.archive.source import BackupSource, FolderSource, Logged, faults_named
 from paxos.client.blocking import Client
 from paxos.client.operation import Call, Sleep, Steps
 from paxos.consensus.ballot import Ballot
@@ -52,7 +52,14 @@ class Replay(Client):
         super().__init__()
         self._path = Path(path)
         with contextlib.ExitStack() as stack, faults_named(self._path):
-            self._source = source = stack.enter_context(sources.open_source(self._path))
+            source: BackupSource | FolderSource
+            if self._path.is_dir():
+                [source] = stack.enter_context(sources.open_folders([self._path]))
+                if not source.has_state:
+                    raise sources.stateless(self._path)
+            else:
+                source = stack.enter_context(sources.open_backup(self._path))
+            self._source = source
             self._machine = sources.machine_for(source.header, machine)
             if isinstance(source, FolderSource):
                 state = source.state

@@ -4,21 +4,22 @@ import contextlib
 import hashlib
 import secrets
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from paxos.archive.file import ArchiveError
 from paxos.archive.source import (
-    FolderSource,
-    Source,
+    BackupSource,
     apply,
     executor_for,
     faults_named,
     install,
     machine_for,
-    open_source,
+    open_backup,
+    open_folders,
 )
+from paxos.archive.survivors import Survivors
 from paxos.host import InlineWorker
 from paxos.machine.base import StateMachine
 from paxos.storage.folder import Folder, Identity
@@ -30,8 +31,10 @@ Progress = Callable[[int, int], object]  # Bytes done, and about how many there 
 
 class Restored(NamedTuple):
     slot: int
-    origin: str  # Equal on all founders that were restored from the same source.
-    stranded: int  # Votes in the source's log that lie past a gap, and were left out.
+    origin: str  # Equal on all founders that were restored from the same sources.
+    stranded: int = 0  # Slots whose votes were left out.
+    sure: bool = False  # That no acknowledged write is missing.
+    notes: Sequence[str] = ()  # What was taken from which folder.
 
 
 class _Stopped:
@@ -45,15 +48,17 @@ class _Stopped:
 
 
 def restore(
-    path: Path,
+    sources: Path | Sequence[Path],
     data_dir: Path,
     machine: StateMachine | None = None,
     progress: Progress = lambda done, total: None,
     with_log: bool = True,
 ) -> Restored:
-    with faults_named(path), open_source(path, with_log) as source:
+    """From one backup, or from the folders of any number of one cluster's nodes."""
+    paths = [sources] if isinstance(sources, Path) else sources
+    with _open(paths, with_log) as source:
         _require_empty(data_dir)  # Before it is made private, and again once it is locked.
-        with contextlib.closing(Folder.open(data_dir)) as folder:
+        with faults_named(data_dir), contextlib.closing(Folder.open(data_dir)) as folder:
             _require_empty(data_dir)
             try:
                 return _fill(folder, source, machine, progress)
@@ -63,20 +68,33 @@ def restore(
                 raise
 
 
+@contextlib.contextmanager
+def _open(paths: Sequence[Path], with_log: bool) -> Iterator[BackupSource | Survivors]:
+    if len(paths) == 1 and not paths[0].is_dir():
+        with open_backup(paths[0]) as backup:
+            yield backup
+    else:
+        with open_folders(paths, with_log) as folders:
+            yield Survivors(folders)
+
+
 def _require_empty(data_dir: Path) -> None:
     if data_dir.is_dir() and any(entry.is_file() for entry in data_dir.iterdir()):
         raise ArchiveError(f"{data_dir} is not empty; restore into a new folder")
 
 
 def _fill(
-    folder: Folder, source: Source, machine: StateMachine | None, progress: Progress
+    folder: Folder,
+    source: BackupSource | Survivors,
+    machine: StateMachine | None,
+    progress: Progress,
 ) -> Restored:
     header, digest = source.header, hashlib.sha256()
     # Revisions go on from the date in microseconds, which no cluster's writes can keep up with.
     restored_at = time.time_ns() // 1000
     if restored_at <= header.restored_at:
         raise ArchiveError("this machine's date is before the cluster's last restore; correct it")
-    if isinstance(source, FolderSource):
+    if isinstance(source, Survivors):
         machine = machine_for(header, machine)
 
     def chunks() -> Iterator[bytes]:
@@ -91,11 +109,12 @@ def _fill(
     node_id = secrets.token_hex(8)
     log = AcceptorLog(folder.disk, InlineWorker(), _Stopped(), node_id.encode(), 0)
     state = State(folder.backend, InlineWorker())
-    install(state, chunks())
+    with faults_named(source.path):
+        install(state, chunks())
     slot = state.checkpointed
-    if isinstance(source, FolderSource) and machine is not None:
+    if isinstance(source, Survivors) and machine is not None:
         executor = executor_for(state, header, machine)
-        for logged in source.log(slot + 1):
+        for logged in source.log():
             apply(executor, logged)
             digest.update(b"%d %d %b" % (logged.slot, len(logged.value), logged.value))
             slot = logged.slot
@@ -106,4 +125,6 @@ def _fill(
     log.sync(lambda: None)
     origin = digest.hexdigest()[:16]
     folder.save(Identity(node_id, "", "", header.machine, origin=origin, restored_at=restored_at))
-    return Restored(slot, origin, source.stranded)
+    if isinstance(source, Survivors):
+        return Restored(slot, origin, source.stranded, source.sure, source.notes())
+    return Restored(slot, origin)

@@ -29,44 +29,40 @@ class Logged(NamedTuple):
 
 
 class BackupSource:
-    first = 0  # It has no log.
-    stranded = 0
-
-    def __init__(self, reader: BackupReader, size_bytes: int) -> None:
-        self.header, self.chunks, self.size_bytes = reader.header, reader.chunks, size_bytes
+    def __init__(self, path: Path, reader: BackupReader) -> None:
+        self.path, self.size_bytes = path, path.stat().st_size
+        self.header, self.chunks = reader.header, reader.chunks
 
     def log(self, first: int) -> Iterator[Logged]:
         return iter(())
 
 
 class FolderSource:
-    def __init__(self, folder: Folder, with_log: bool) -> None:
+    def __init__(self, path: Path, folder: Folder, with_log: bool) -> None:
         identity = folder.identity
         if identity is None or STATE_FILE not in folder.disk.list():
-            raise ArchiveError(f"{folder.path} holds no node's data")
-        if identity.type == "witness":
-            raise ArchiveError(f"{folder.path} is a witness's, and holds no state; use a replica's")
+            raise ArchiveError(f"{path} holds no node's data")
+        self.path, self.identity, self.with_log = path, identity, with_log
+        self.has_state = identity.type != "witness"
         self.size_bytes = folder.disk.size(STATE_FILE)
         self.state = State(folder.backend, InlineWorker())
         slot = self.state.checkpointed
         self.header = Header(slot, identity.cluster_id, identity.machine, identity.restored_at)
         self._segments = Segments(folder.disk, identity.salt)
-        self._ledger, votes = recover(self._segments, slot) if with_log else (Ledger(), {})
+        self._ledger, self._votes = recover(self._segments, slot) if with_log else (Ledger(), {})
         self._ledger.enter((Kind.SKIP, slot), Position(0, 0))
-        self.first = self._ledger.first
-        # An acknowledged write may be no more than a vote here. Past a gap, none can be applied.
-        following = itertools.count(self._ledger.released + 1)
-        self._votes = {s: votes[s] for s in itertools.takewhile(votes.__contains__, following)}
-        self.stranded = len(votes) - len(self._votes)
+        self.released = self._ledger.released if with_log else 0
 
     def chunks(self) -> Iterator[bytes]:
-        with contextlib.closing(self.state.snapshot()) as snapshot:
+        with faults_named(self.path), contextlib.closing(self.state.snapshot()) as snapshot:
             yield from iter(snapshot.next_chunk, None)
 
-    def log(self, first: int) -> Iterator[Logged]:
-        released = range(max(first, self.first), self._ledger.released + 1)
+    def held(self, first: int) -> Iterator[Logged]:
+        """The released slots, and then the votes, which may have gaps."""
+        released = range(max(first, self._ledger.first), self._ledger.released + 1)
         for at, slots in itertools.groupby(released, self._ledger.position):
-            records = slots_in(self._segments.read(at))
+            with faults_named(self.path):
+                records = slots_in(self._segments.read(at))
             for slot in slots:
                 record = records[slot]
                 ballot = Ballot(*record[2:4]) if record[0] == Kind.ACCEPT else None
@@ -75,8 +71,15 @@ class FolderSource:
             if slot >= first:
                 yield Logged(slot, ballot, False, value)
 
+    def log(self, first: int) -> Iterator[Logged]:
+        """An acknowledged write may be no more than a vote. Past a gap, none can be applied."""
+        following = itertools.count(self._ledger.released + 1)
+        gap = next(slot for slot in following if slot not in self._votes)
+        return itertools.takewhile(lambda logged: logged.slot < gap, self.held(first))
 
-Source = BackupSource | FolderSource
+
+def stateless(path: Path) -> ArchiveError:
+    return ArchiveError(f"{path} is a witness's, and holds no state; a replica's folder is needed")
 
 
 @contextlib.contextmanager
@@ -86,17 +89,34 @@ def faults_named(path: Path) -> Iterator[None]:
     except (Damage, BadSnapshot) as error:
         raise ArchiveError(f"{path} is damaged ({error}); use another copy") from error
     except FolderError as error:
-        raise ArchiveError(str(error)) from error
+        text = str(error)
+        raise ArchiveError(text if str(path.absolute()) in text else f"{path}: {text}") from error
 
 
 @contextlib.contextmanager
-def open_source(path: Path, with_log: bool = True) -> Iterator[Source]:
-    if path.is_dir():
-        with contextlib.closing(Folder.open(path, read_only=True)) as folder:
-            yield FolderSource(folder, with_log)
-    else:
-        with path.open("rb") as file:
-            yield BackupSource(BackupReader(file, str(path)), path.stat().st_size)
+def open_backup(path: Path) -> Iterator[BackupSource]:
+    with path.open("rb") as file:
+        yield BackupSource(path, BackupReader(file, str(path)))
+
+
+@contextlib.contextmanager
+def open_folders(paths: Iterable[Path], with_log: bool = True) -> Iterator[list[FolderSource]]:
+    with contextlib.ExitStack() as stack:
+        sources: list[FolderSource] = []
+        for path in paths:
+            if not path.is_dir():
+                raise ArchiveError(f"{path} is not a folder; give one backup, or only folders")
+            with faults_named(path):
+                folder = stack.enter_context(contextlib.closing(Folder.open(path, read_only=True)))
+                # Before its state is opened, which LMDB allows only once in a process.
+                for other in sources:
+                    if folder.identity and folder.identity.id == other.identity.id:
+                        raise ArchiveError(
+                            f"{other.path} and {path} are both node {other.identity.name}'s; "
+                            "give only its latest folder"
+                        )
+                sources.append(FolderSource(path, folder, with_log))
+        yield sources
 
 
 def install(state: State, chunks: Iterable[bytes]) -> None:
@@ -114,7 +134,7 @@ def machine_for(header: Header, machine: StateMachine | None) -> StateMachine:
     return machine
 
 
-def executor_for(state: State, header: Header, machine: StateMachine) -> Executor:
+def executor_for(state: State, header: Header, machine: StateMachine | None) -> Executor:
     executor = Executor(state, machine)
     executor.load(header.cluster_id, header.restored_at)
     return executor

@@ -14,7 +14,7 @@ from paxos.archive.restore import restore as restore_folder
 from paxos.cli.main import failure
 from paxos.cli.options import json_option, with_client
 from paxos.cli.output import print_json, printable
-from paxos.cli.replay import machine_option, source_argument
+from paxos.cli.replay import SOURCE, machine_option
 from paxos.cli.transfer import progress_bar, whole_file
 from paxos.machine.base import StateMachine
 
@@ -49,7 +49,7 @@ def backup(db: Client, file: Path, stale: bool) -> None:
 
 
 @click.command()
-@source_argument
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True, type=SOURCE)
 @click.option(
     "--data-dir",
     required=True,
@@ -62,31 +62,31 @@ def backup(db: Client, file: Path, stale: bool) -> None:
     help="If a folder's log is damaged: take its checkpoint alone, and lose the writes since.",
 )
 @machine_option
-def restore(source: Path, data_dir: Path, without_log: bool, machine: StateMachine | None) -> None:
-    """Fill a new data folder from a backup, or from a stopped node's folder.
+def restore(
+    sources: tuple[Path, ...], data_dir: Path, without_log: bool, machine: StateMachine | None
+) -> None:
+    """Fill a new data folder from a backup, or from stopped nodes' folders.
 
-    Restore the same SOURCE for every founder, then start them with an ordinary --cluster line.
-    They form a new cluster, so stop what is left of the old one first.
+    Give the folders of all the survivors, witnesses too, in any order. Restore the same sources
+    for every founder, then start them with an ordinary --cluster line. They form a new cluster,
+    so stop what is left of the old one first.
 
     \b
     Example:
       paxos restore monday.backup --data-dir /var/lib/paxos
+      paxos restore survivors/a survivors/d --data-dir /var/lib/paxos
     """
     with progress_bar(DownloadColumn()) as progress:
         task = progress.add_task("", total=None)
         restored = restore_folder(
-            source,
+            sources,
             data_dir,
             machine,
             lambda done, total: progress.update(task, completed=done, total=total),
             with_log=not without_log,
         )
-    if restored.stranded:
-        click.echo(
-            f"Left out {restored.stranded} slots that lie past a gap in the log; "
-            "another node's folder may hold more.",
-            err=True,
-        )
+    for note in restored.notes:
+        click.echo(printable(note), err=True)
     click.echo(f"Restored slot {restored.slot}, origin {restored.origin}, into {data_dir}.")
 
 

@@ -15,6 +15,7 @@ from paxos.machine.base import StateMachine
 from paxos.machine.loading import load_machine
 
 SHOWN_CHARACTERS = 120
+SOURCE = click.Path(exists=True, path_type=Path)
 
 
 def _machine(context: click.Context, option: click.Parameter, path: str | None) -> object:
@@ -24,7 +25,6 @@ def _machine(context: click.Context, option: click.Parameter, path: str | None) 
         raise click.BadParameter(str(error)) from error
 
 
-source_argument = click.argument("source", type=click.Path(exists=True, path_type=Path))
 machine_option = click.option(
     "--machine",
     metavar="MODULE:CLASS",
@@ -77,7 +77,7 @@ def _print_step(step: Step, as_json: bool) -> None:
 
 
 @click.command()
-@source_argument
+@click.argument("source", type=SOURCE)
 @click.option("--until", metavar="SLOT", type=click.IntRange(0), help="Stop after this slot.")
 @click.option("--save", metavar="KEY VALUE", nargs=2, multiple=True, help="Try a save.")
 @click.option("--delete", metavar="KEY", multiple=True, help="Try a deletion.")
