@@ -7,12 +7,13 @@ hold up the node's heartbeats.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlencode
 
+import msgpack
 from twisted.internet.defer import Deferred, DeferredLock
 from twisted.internet.threads import deferToThread
 
@@ -43,10 +44,11 @@ T = TypeVar("T")
 Row = Sequence[Any]  # a Document's fields, with its value still encoded
 
 BYTES = "application/octet-stream"
+MSGPACK = "application/msgpack"
 INLINE_BYTES = 8 * limits.KIB  # more than this is converted on a thread
 RACES = 8  # how often a conditional write may lose to another, and have its condition tried again
 _TAG = re.compile(r'\s*(?:(W/)?"([^"]*)"|([0-9]+|\*))\s*')
-_CONTAINERS = {*range(0x80, 0xA0), *range(0xDC, 0xE0)}  # how msgpack begins maps and arrays
+_FLAT = b"\xc6\xdb"  # how msgpack begins bytes and text of over 64 KiB
 
 
 class Documents:
@@ -90,11 +92,13 @@ class Documents:
             raise Refusal(415, "send the whole value, uncompressed")
         body = bytes(request.body)
         request.body.clear()
-        if kind != JSON:
+        if kind == MSGPACK:
+            encoded = body  # The store checks it, as it does any client's value.
+        elif kind != JSON:
             encoded = encode_value(body if kind == BYTES else from_bytes(body))
         elif len(body) > limits.MAX_HTTP_JSON_BYTES:
             most = limits.MAX_HTTP_JSON_BYTES
-            raise Refusal(413, f"JSON is at most {most:,} bytes over HTTP; use `paxos save --json`")
+            raise Refusal(413, f"JSON is at most {most:,} bytes over HTTP; send it as {MSGPACK}")
         else:
             encoded = await self._convert(request, len(body), _from_json, body)
         await _write(request, db, key, lambda options: ("save", key, encoded, options | labels))
@@ -257,15 +261,23 @@ def _from_json(body: bytes) -> bytes:
 
 
 def _body(encoded: bytes) -> tuple[bytes, str]:
-    if encoded[0] not in _CONTAINERS or len(encoded) <= limits.MAX_HTTP_JSON_BYTES:
-        value = decode_value(encoded)
-        if isinstance(value, bytes):
-            return value, BYTES
-        if isinstance(value, str):
-            return value.encode(), TEXT
-        with suppress(RecursionError):  # msgpack nests deeper than Python's JSON
+    if encoded[0] in _FLAT or len(encoded) <= limits.MAX_HTTP_JSON_BYTES:
+        with suppress(RecursionError, KeyError):  # msgpack nests deeper than Python's JSON
+            value = msgpack.unpackb(encoded, strict_map_key=False, object_pairs_hook=_whole_map)
+            if isinstance(value, bytes):
+                return value, BYTES
+            if isinstance(value, str):
+                return value.encode(), TEXT
             return to_json(tag(value)) + b"\n", JSON
-    return encoded, "application/msgpack"
+    return encoded, MSGPACK
+
+
+def _whole_map(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
+    """Other languages can store keys, such as 1 and true, of which a dict would keep only one."""
+    listed = list(pairs)
+    if len(result := dict(listed)) < len(listed):
+        raise KeyError("two keys are equal")
+    return result
 
 
 def _size(rows: list[Row]) -> int:

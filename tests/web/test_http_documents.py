@@ -2,7 +2,7 @@ import json
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
+from itertools import count, islice
 from urllib.parse import quote
 
 import msgpack
@@ -39,6 +39,53 @@ def test_a_value_goes_in_at_one_node_and_out_at_another(site, db, kind, body, va
     assert got.headers["ETag"] == put.headers["ETag"] == f'"{put.json["revision"]}"'
     head = fetch(site["c"], "/docs/value", "HEAD")
     assert head.headers["Content-Length"] == str(len(body))
+
+
+@pytest.mark.parametrize(
+    ("value", "served_as"),
+    [
+        (None, "application/json"),
+        ([True, -0.0, 1.0, float("nan"), 2**64 - 1, "", b"", {}], "application/json"),
+        ({1: {"$bytes": "mine"}, b"k": msgpack.Timestamp(1, 2)}, "application/json"),
+        (msgpack.ExtType(1, b"x"), "application/json"),
+        ("\ufeff1\r\n\0", "text/plain; charset=utf-8"),
+        ("é" * MAX_HTTP_JSON_BYTES, "text/plain; charset=utf-8"),
+        (b"", "application/octet-stream"),
+        (b"x" * 2 * MAX_HTTP_JSON_BYTES, "application/octet-stream"),
+        ({"k": "x" * MAX_HTTP_JSON_BYTES}, "application/msgpack"),
+        ([b"x" * MAX_HTTP_JSON_BYTES], "application/msgpack"),
+        (msgpack.ExtType(1, b"x" * MAX_HTTP_JSON_BYTES), "application/msgpack"),
+        (msgpack.unpackb(b"\x91" * 1000 + b"\x01"), "application/msgpack"),
+    ],
+    ids=count(),
+)
+def test_what_a_get_returns_is_put_back_unchanged(site, db, value, served_as):
+    db.save("there", value)
+    got = fetch(site["a"], "/docs/there")
+    assert got.headers["Content-Type"] == served_as
+    put = fetch(site["a"], "/docs/back", "PUT", got.body, {"Content-Type": served_as})
+    assert put.status == 200
+    assert msgpack.packb(db.read("back").value) == msgpack.packb(value)
+
+
+def test_a_map_keeps_keys_that_only_python_takes_to_be_equal(site):
+    one_and_true, kind = b"\x91\x82\x01\xa1a\xc3\xa1b", "application/msgpack"
+    fetch(site["a"], "/docs/keys", "PUT", one_and_true, {"Content-Type": kind})
+    got = fetch(site["a"], "/docs/keys")
+    assert (got.body, got.headers["Content-Type"]) == (one_and_true, kind)
+
+
+def test_json_that_is_too_long_to_put_back_is_refused(site, db):
+    db.save("wordy", ["\0" * (MAX_HTTP_JSON_BYTES // 2)])
+    put = fetch(site["a"], "/docs/wordy", "PUT", fetch(site["a"], "/docs/wordy").body, JSON)
+    assert put.status == 413 and "application/msgpack" in put.json["error"]
+
+
+@pytest.mark.parametrize("body", [b"", b"\xc1", b"\x92\x01", b"\x01\x02", b"\xdd\xff\xff\xff\xff"])
+def test_a_body_that_is_not_one_msgpack_value_is_refused(site, body):
+    put = fetch(site["a"], "/docs/unsound", "PUT", body, {"Content-Type": "application/msgpack"})
+    assert put.status == 400 and "msgpack" in put.json["error"]
+    assert fetch(site["a"], "/docs/unsound").status == 404
 
 
 @pytest.mark.parametrize("key", ["a/b/", "/a//../b", "é ?#%+&\r\nX: y"])
