@@ -28,7 +28,7 @@ def export(db: Client, file: Path, prefix: str, selector: str | None) -> None:
       paxos export notes.jsonl --prefix notes/
     """
     encode = json.JSONEncoder(ensure_ascii=False).encode
-    count = 0
+    count, ending = 0, ""
     with (
         whole_file(file) as output,
         progress_bar(DOCUMENTS_COLUMN, quiet=output.isatty()) as progress,
@@ -38,7 +38,11 @@ def export(db: Client, file: Path, prefix: str, selector: str | None) -> None:
             record = {"key": document.key, "value": values.tag(document.value)}
             if document.labels:
                 record["labels"] = document.labels
-            output.write(f"{encode(record)}\n".encode())
+            # A line is closed only as the next is written. So the output of an export that fails
+            # or is killed ends within a line, and no reader of a pipe takes it to be whole.
+            output.write(f"{ending}{encode(record)[:-1]}".encode())
+            ending = "}\n"
             if count % 256 == 0:
                 progress.update(task, documents=count)
+        output.write(ending.encode())
     click.echo(f"Exported {counted(count)}.", err=True)

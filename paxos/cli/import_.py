@@ -70,8 +70,10 @@ def _size_bytes(file: BinaryIO) -> int | None:
 
 @click.command("import")
 @click.argument("file", default="-", type=click.File("rb"))
+@click.option("--allow-empty", is_flag=True, help="Take empty input to mean no documents.")
+@click.option("--empty-values", is_flag=True, help="Take etcd's keys though none has a value.")
 @with_client
-def import_(db: Client, file: BinaryIO) -> None:
+def import_(db: Client, file: BinaryIO, allow_empty: bool, empty_values: bool) -> None:
     """Save the documents of an export, or etcd's keys.
 
     Documents with the same keys are replaced. At a bad line it stops, with everything before that
@@ -87,7 +89,7 @@ def import_(db: Client, file: BinaryIO) -> None:
         with progress_bar(DOCUMENTS_COLUMN) as progress:
             task = progress.add_task("", total=total, documents=0)
             try:
-                for count, item in enumerate(read_items(file)):
+                for count, item in enumerate(read_items(file, allow_empty, empty_values)):
                     importer.add(item)
                     if count % 64 == 0:
                         done = file.tell() if total else 0

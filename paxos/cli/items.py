@@ -1,7 +1,8 @@
 """Parses what `paxos import` is given: an export's JSON Lines, or etcd's keys."""
 
 import base64
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
+from json import JSONDecodeError
 from typing import Any, BinaryIO, NamedTuple
 
 from paxos import InvalidRequest
@@ -10,6 +11,8 @@ from paxos.limits import MAX_IMPORT_LINE_BYTES, MIB
 
 # What `list --json` adds to a record. The cluster assigns these, so they are not imported.
 ASSIGNED = {"revision", "created", "version"}
+ETCD_ANSWER = {"header", "kvs", "more", "count"}
+ETCD_PAIR = {"key", "value", "create_revision", "mod_revision", "version", "lease"}
 
 
 class Item(NamedTuple):
@@ -26,7 +29,8 @@ class BadInput(Exception):
         self.place = place
 
 
-def read_items(file: BinaryIO) -> Iterator[Item]:
+def read_items(file: BinaryIO, allow_empty: bool, empty_values: bool) -> Iterator[Item]:
+    empty = True
     for number, line in enumerate(iter(lambda: file.readline(MAX_IMPORT_LINE_BYTES + 1), b""), 1):
         place = f"line {number}"
         try:
@@ -34,11 +38,12 @@ def read_items(file: BinaryIO) -> Iterator[Item]:
                 raise InvalidRequest(f"it is over {MAX_IMPORT_LINE_BYTES // MIB} MiB")
             if not (text := line.decode("utf-8-sig").strip()):
                 continue
+            empty = False
             if text in ("{", "[") or text.startswith("[{"):
                 raise InvalidRequest("expected one whole object per line, as `jq -c` writes")
-            record = values.parse_json(text)
-            if isinstance(record, dict) and "header" in record:
-                yield from _from_etcd(place, record)
+            record = _parse(text, ended=line.endswith(b"\n"))
+            if isinstance(record, dict) and "header" in record and "key" not in record:
+                yield from _from_etcd(place, record, empty_values)
             else:
                 yield _from_record(place, record, len(line))
         except UnicodeDecodeError as error:
@@ -47,27 +52,60 @@ def read_items(file: BinaryIO) -> Iterator[Item]:
             raise BadInput(place, "the value is nested too deeply") from error
         except InvalidRequest as error:
             raise BadInput(place, error) from error
+    if empty and not allow_empty:
+        raise BadInput(
+            "line 1",
+            "the input is empty, as when the command that makes it fails; "
+            "if there may be no documents, add --allow-empty",
+        )
+
+
+def _parse(text: str, ended: bool) -> Any:
+    try:
+        return values.parse_json(text)
+    except InvalidRequest as error:
+        cause = error.__cause__
+        unfinished = isinstance(cause, JSONDecodeError) and cause.msg != "Extra data"
+        if unfinished and not ended and text.startswith("{"):
+            raise InvalidRequest(f"{error}; the input may have been cut short") from error
+        raise
+
+
+def _refuse_unknown(fields: Set[str], known: Set[str], hint: str = "") -> None:
+    if unknown := fields - known:
+        raise InvalidRequest(f"unknown field {min(unknown)!r}{hint}")
 
 
 def _from_record(place: str, record: Any, size_bytes: int) -> Item:
     match record:
         case {"key": str(key), "value": value, **rest}:
             labels = rest.pop("labels", {})
-            if unknown := rest.keys() - ASSIGNED:
-                raise InvalidRequest(f"unknown field {min(map(str, unknown))!r}")
+            _refuse_unknown({*map(str, rest)}, ASSIGNED)
             if not isinstance(labels, dict):
                 raise InvalidRequest('"labels" must be an object')
             return Item(place, key, values.untag(value), labels, size_bytes)
     raise InvalidRequest('expected one object per line, as in {"key": "name", "value": 1}')
 
 
-def _from_etcd(line: str, answer: dict[str, Any]) -> Iterator[Item]:
+def _from_etcd(line: str, answer: dict[str, Any], empty_values: bool) -> Iterator[Item]:
     """etcd leaves out whatever is empty, and writes keys and values in base64."""
+    hint = "; expected the output of `etcdctl get -w json`"
+    _refuse_unknown(answer.keys(), ETCD_ANSWER, hint)
     pairs = answer.get("kvs", [])
-    if not isinstance(pairs, list):
-        raise InvalidRequest('"kvs" must be a list')
+    if not isinstance(pairs, list) or not all(isinstance(pair, dict) for pair in pairs):
+        raise InvalidRequest('"kvs" must be a list of objects, with keys and values in base64')
+    fields = {name for pair in pairs for name in pair}
+    _refuse_unknown(fields, ETCD_PAIR, hint)
     if answer.get("more"):
         raise InvalidRequest("etcd gave only some of its keys; run etcdctl without --limit")
+    if not pairs and answer.get("count", 0) not in (0, "0"):  # Its HTTP gateway quotes numbers.
+        raise InvalidRequest("etcd gave only a count of its keys; ask it for the keys and values")
+    # Keys whose values are all empty look just the same, so only the user can tell.
+    if pairs and "value" not in fields and not empty_values:
+        raise InvalidRequest(
+            "etcd gave no values; run etcdctl without --keys-only, "
+            "or add --empty-values if they really are all empty"
+        )
     for number, pair in enumerate(pairs, 1):
         place = f"{line}, key {number}"
         try:

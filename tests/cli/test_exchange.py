@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from paxos import Client, Unavailable
 from paxos.client import values
 from paxos.launch import spawn
 from support.ports import free_address
@@ -94,8 +95,15 @@ def test_many_lines_as_windows_saves_them(paxos, db):
         (b'{"key": "\\ud800", "value": 1}', ""),
         (b'{"key": "k", "value": 1, "labels": {"a": 1}}', "label"),
         (b'{"key": "k", "value": 99999999999999999999999}', ""),
-        (b'{"header": {}, "kvs": [{"key": "/w=="}]}', "UTF-8"),
+        (b'{"header": {}, "kvs": [{"key": "/w==", "value": "MQ=="}]}', "UTF-8"),
         (b'{"header": {}, "kvs": [], "more": true}', "--limit"),
+        (b'{"header": {}, "kvs": [{"key": "YQ=="}, {"key": "Yg=="}], "count": 2}', "--keys-only"),
+        (b'{"header": {}, "count": 3}', "count"),
+        (b'{"header": {}, "count": "3"}', "count"),
+        (b'{"header": {}, "deleted": 1, "prev_kvs": []}', "etcdctl get"),
+        (b'{"header": 1, "key": "k", "value": 1}', "unknown field 'header'"),
+        (b'{"header": {}, "kvs": [{"key": "YQ==", "Value": "YQ=="}, {"value": ""}]}', "'Value'"),
+        (b'{"header": {}, "kvs": [1]}', "base64"),
     ],
 )
 def test_a_bad_line_is_named_and_only_earlier_lines_are_written(paxos, db, tmp_path, line, cause):
@@ -106,6 +114,39 @@ def test_a_bad_line_is_named_and_only_earlier_lines_are_written(paxos, db, tmp_p
     assert cause in error
     assert "3 documents written" in error
     assert [document.value for document in db.list(prefix)] == [0, 1, 2]
+
+
+@pytest.mark.parametrize("nothing", ["", "\n", "\ufeff \r\n"])
+def test_empty_input_is_refused_unless_it_is_expected(paxos, nothing):
+    assert "--allow-empty" in paxos("import", input=nothing, status=1).stderr
+    assert "0 documents" in paxos("import", "--allow-empty", input=nothing).stderr
+
+
+def test_an_answer_of_etcds_that_has_no_keys_is_not_empty_input(paxos):
+    assert "0 documents" in paxos("import", input='{"header": {"revision": 1}}').stderr
+
+
+def test_keys_without_values_blank_nothing_unless_that_is_meant(paxos, db):
+    db.save("a", "precious")
+    keys_only = '{"header": {}, "kvs": [{"key": "YQ==", "version": 1}], "count": 1}'
+    paxos("import", "--allow-empty", input=keys_only, status=1)
+    assert db.read("a").value == "precious"
+    paxos("import", "--empty-values", input=keys_only)
+    assert db.read("a").value == ""
+    paxos("import", input='{"header": {}, "kvs": [{"key":"Yg=="}, {"key":"YQ==", "value":"MQ=="}]}')
+    assert (db.read("a").value, db.read("b").value) == ("1", "")
+
+
+def test_an_export_that_fails_part_way_fails_the_import_that_it_feeds(paxos, db, monkeypatch):
+    db.transact(save={f"part/{n}": n for n in range(3)})
+
+    def two_then_lost(*arguments, **options):
+        yield from (db.read(f"part/{n}") for n in range(2))
+        raise Unavailable("no node answers")
+
+    monkeypatch.setattr(Client, "list", two_then_lost)
+    partial = paxos("export", status=5).stdout
+    assert "cut short" in paxos("import", input=partial, status=1).stderr
 
 
 @pytest.mark.skipif(not (shutil.which("etcd") and shutil.which("etcdctl")), reason="needs etcd")
@@ -128,11 +169,13 @@ def test_import_from_a_real_etcd(paxos, db, tmp_path, monkeypatch):
             etcdctl("put", "/etcd/empty", "")
             etcdctl("put", "/etcd/binary", input=b"\xff\x00")
             dump = etcdctl("get", "--prefix", "", "-w", "json")
+            keys = etcdctl("get", "--prefix", "", "-w", "json", "--keys-only")
         finally:
             etcd.kill()
 
     assert "0 documents" in paxos("import", input=empty).stderr
     paxos("import", input=dump)
+    assert "--keys-only" in paxos("import", input=keys, status=1).stderr
     assert {d.key: d.value for d in db.list("/etcd/")} == {
         "/etcd/text é": "two\nlines",
         "/etcd/empty": "",
