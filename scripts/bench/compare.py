@@ -1,8 +1,9 @@
 """Measure this store, etcd, ZooKeeper and PySyncObj in turn, three nodes each, on loopback.
 
 The workloads are those of `paxos bench`. Figures are medians over the rounds, and memory and
-processor use are those of the highest node. The first run fetches the peers (Debian, javac).
-Data goes in the temporary folder: if that is a tmpfs, set TMPDIR, or a sync costs nothing.
+processor use are those of the highest node. The first run fetches the peers, with etcd 3.5
+from Debian 13; it needs Debian 12 and javac. Data goes in the temporary folder: if that is a
+tmpfs, set TMPDIR, or a sync costs nothing.
 
 etcd and ZooKeeper are driven from Go and Java, and this store through its Python clients.
 ZooKeeper's read is `sync` then `getData`. PySyncObj is tuned for each workload, does not sync
@@ -10,13 +11,16 @@ before it acknowledges, and is driven from inside its nodes.
 """
 
 import argparse
+import platform
 import statistics
 import sys
+import sysconfig
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
@@ -146,7 +150,19 @@ def advantage(measure: Measure, medians: dict[str, float]) -> float | None:
     return above / below if below else None
 
 
-def plot(table: dict[Measure, dict[str, float]], path: Path) -> None:
+def version_of(system: str) -> str:
+    if system != OURS:
+        return PEERS[system].version()
+    options = sysconfig.get_config_var("CONFIG_ARGS") or ""
+    tuning = [name for name in ("--enable-optimizations", "--with-lto") if name in options]
+    return (
+        f"{version('twisted-paxos')} on {platform.python_implementation()} "
+        f"{platform.python_version()}, built by {platform.python_compiler()} "
+        f"with {' '.join(tuning) or 'neither --enable-optimizations nor --with-lto'}"
+    )
+
+
+def plot(table: dict[Measure, dict[str, float]], title: str, path: Path) -> None:
     from matplotlib.figure import Figure
 
     left_out = ("p99_ms", "read_gap_ms", "private_mib")
@@ -154,6 +170,7 @@ def plot(table: dict[Measure, dict[str, float]], path: Path) -> None:
     columns = min(3, len(shown))
     rows = -(-len(shown) // columns)
     figure = Figure(figsize=(4 * columns, 1.7 * rows), layout="constrained")
+    figure.suptitle(title)
     for number, measure in enumerate(shown, 1):
         medians = table[measure]
         axes = figure.add_subplot(rows, columns, number)
@@ -175,6 +192,9 @@ def main(arguments: argparse.Namespace) -> None:
         raise report.BenchError("--plot needs matplotlib: pip install -e '.[bench]'")
     if systems != [OURS]:
         install()
+    if arguments.etcd:
+        peers.Etcd.program = arguments.etcd.absolute()
+    versions = [f"{system} {version_of(system)}" for system in systems]
     results: dict[tuple[str, str], list[Result]] = defaultdict(list)
     failures = []
     for number in range(1, arguments.rounds + 1):
@@ -199,13 +219,15 @@ def main(arguments: argparse.Namespace) -> None:
             cells = [*map(medians.get, systems), advantage(measure, medians)]
             report.row(measure.workload, measure.unit, *cells)
     print()
+    for line in versions:
+        print(f"- {line}.")
     for (system, name), rounds in results.items():
         if errors := sum(result.get("errors", 0) for result in rounds):
             print(f"- {system}, {name}: {errors:,} calls failed.")
         if len(rounds) < arguments.rounds:
             print(f"- {system}, {name}: only {len(rounds)} of {arguments.rounds} rounds.")
     if arguments.plot and table:
-        plot(table, arguments.plot)
+        plot(table, ", ".join(line.partition(" on ")[0] for line in versions), arguments.plot)
     if failures:
         raise report.BenchError("\n".join(failures))
 
@@ -217,5 +239,6 @@ if __name__ == "__main__":
     )
     parser.add_argument("--rounds", type=report.positive(int), default=3, help="(3)")
     parser.add_argument("--system", action="append", choices=SYSTEMS, help="only these; repeat it")
+    parser.add_argument("--etcd", type=Path, metavar="FILE", help="measure this build of etcd")
     parser.add_argument("--plot", type=Path, metavar="FILE", help="also draw it, as .svg or .png")
     report.run(main, parser, WORKLOADS, only_if_named=["stale-read-latency"])

@@ -1,4 +1,4 @@
-"""Fetches etcd, ZooKeeper and PySyncObj, and compiles their drivers. Needs Debian and javac.
+"""Fetches etcd, ZooKeeper and PySyncObj, and compiles their drivers. Needs Debian 12 and javac.
 
 Everything goes in one cache folder; delete it to uninstall, or after changing a driver.
 """
@@ -16,22 +16,26 @@ DRIVERS = Path(__file__).resolve().parent / "drivers"
 CACHE = Path(tempfile.gettempdir()) / f"peers-cache-{os.getuid()}"
 DEBIAN = CACHE / "debian"
 PYTHON = CACHE / "venv/bin/python"
-DEBIAN_PACKAGES = ["etcd-server", "golang-go", "golang-etcd-server-dev", "libzookeeper-java"]
+ETCD = CACHE / "etcd"
+ETCD_SUITE = "trixie"  # Debian 13 has etcd 3.5, which reads far faster than Debian 12's 3.4.
+DEBIAN_PACKAGES = ["golang-go", "golang-etcd-server-dev", "libzookeeper-java"]
 PYTHON_PACKAGES = ["pysyncobj==0.3.17"]
 JARS = ["zookeeper", "zookeeper-jute", "slf4j-api", "slf4j-nop", "metrics-core", "snappy-java"]
 JARS += ["commons-io", "netty-handler", "netty-transport", "netty-common", "netty-buffer"]
 CLASSPATH = ":".join([str(CACHE), *(f"{DEBIAN}/usr/share/java/{jar}.jar" for jar in JARS)])
 
 
+def call(*argv: object, cwd: Path = CACHE, **env: str) -> str:
+    return subprocess.check_output([*map(str, argv)], cwd=cwd, env=os.environ | env, text=True)
+
+
 def install() -> None:
     """Unpack Debian's packages rather than install them: no root, and no system service."""
-
-    def call(*argv: object, cwd: Path = CACHE, **env: str) -> str:
-        return subprocess.check_output([*map(str, argv)], cwd=cwd, env=os.environ | env, text=True)
-
     CACHE.mkdir(mode=0o700, exist_ok=True)
     if CACHE.lstat().st_uid != os.getuid():
         raise BenchError(f"{CACHE} belongs to another user")
+    if not ETCD.exists():
+        _fetch_etcd()
     if (CACHE / "installed").exists():
         return
     if not shutil.which("javac"):
@@ -39,7 +43,7 @@ def install() -> None:
     simulate = ["apt-get", "-s", "-o", "Dir::State::status=/dev/null", "--no-install-recommends"]
     plan = call(*simulate, "install", *DEBIAN_PACKAGES).splitlines()
     names = [line.split()[1] for line in plan if line.startswith("Inst ")]
-    wanted = [n for n in names if n.startswith(("etcd-", "golang-")) or n.endswith("-java")]
+    wanted = [n for n in names if n.startswith("golang-") or n.endswith("-java")]
     with tempfile.TemporaryDirectory(dir=CACHE) as downloads:
         call("apt-get", "-qq", "download", *wanted, cwd=Path(downloads))
         for package in Path(downloads).glob("*.deb"):
@@ -55,3 +59,24 @@ def install() -> None:
     call(sys.executable, "-m", "venv", CACHE / "venv")
     call(PYTHON, "-m", "pip", "install", "--quiet", *PYTHON_PACKAGES)
     (CACHE / "installed").touch()
+
+
+def _fetch_etcd() -> None:
+    """From the machine's own mirror, with package lists that are kept apart from the machine's."""
+    mirrors = call("apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian").split()
+    if not mirrors:
+        raise BenchError("apt knows of no Debian mirror; run `apt-get update`")
+    with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+        folder = Path(scratch)
+        (folder / "lists/partial").mkdir(parents=True)
+        (folder / "none").mkdir()
+        (folder / "sources").write_text(f"deb {mirrors[0]} {ETCD_SUITE} main\n")
+        apt = ["apt-get", "-qq", f"-oDir::State::lists={folder}/lists", f"-oDir::Cache={folder}"]
+        apt += [
+            f"-oDir::Etc::sourcelist={folder}/sources",
+            f"-oDir::Etc::sourceparts={folder}/none",
+        ]
+        call(*apt, "update")
+        call(*apt, "download", "etcd-server", cwd=folder)
+        call("dpkg-deb", "--extract", *folder.glob("*.deb"), folder / "root")
+        (folder / "root/usr/bin/etcd").rename(ETCD)

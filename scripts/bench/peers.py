@@ -24,7 +24,7 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import ClassVar
 
-from install_peers import CACHE, CLASSPATH, DEBIAN, DRIVERS, PYTHON
+from install_peers import CACHE, CLASSPATH, DRIVERS, ETCD, PYTHON, call
 from report import BenchError
 
 from paxos.bench.load import Result
@@ -107,6 +107,11 @@ class Cluster(ABC):
         for node in NODES:
             self.client(node).ask(f"first-write {self.address(node)}")
 
+    @classmethod
+    @abstractmethod
+    def version(cls) -> str:
+        """As the installed program gives it."""
+
     @abstractmethod
     def start_driver(self) -> Process | None:
         """Start the load generator, unless the nodes generate their own load."""
@@ -144,13 +149,19 @@ class Cluster(ABC):
 
 
 class Etcd(Cluster):
+    program = ETCD
+
+    @classmethod
+    def version(cls) -> str:
+        return call(cls.program, "--version").partition("\n")[0].removeprefix("etcd Version: ")
+
     def start_driver(self) -> Process:
         return self.spawn_driver("driver", [CACHE / "etcd_driver"])
 
     def node_command(self, node: int, data: Path) -> list[object]:
         members = ",".join(f"node{i}=http://{self.address(i, 1)}" for i in NODES)
         return [
-            DEBIAN / "usr/bin/etcd",
+            self.program,
             f"--name=node{node}",
             f"--data-dir={data}",
             f"--listen-client-urls=http://{self.address(node)}",
@@ -168,6 +179,12 @@ class Etcd(Cluster):
 
 class ZooKeeper(Cluster):
     warm_up_s = 20.0  # for the just-in-time compilers of the nodes and the driver
+
+    @classmethod
+    def version(cls) -> str:
+        text = call("java", "-cp", CLASSPATH, "org.apache.zookeeper.version.VersionInfoMain")
+        java = call("java", "--version").partition("\n")[0]
+        return f"{text.partition('version ')[2].split()[0]} on {java}"
 
     def start_driver(self) -> Process:
         java = ["java", "-XX:+UseSerialGC", "-Dzookeeper.sasl.client=false", "-cp", CLASSPATH]
@@ -201,6 +218,10 @@ class PySyncObj(Cluster):
     """Tuned for throughput. By default it sends to its peers only ten times a second."""
 
     tuning: ClassVar[dict[str, float]] = PYSYNCOBJ_TUNING | {"appendEntriesPeriod": 0.001}
+
+    @classmethod
+    def version(cls) -> str:
+        return call(PYTHON, "-c", "import pysyncobj.version as v; print(v.VERSION)").strip()
 
     def start_driver(self) -> None:
         return None

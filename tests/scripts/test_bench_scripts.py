@@ -1,5 +1,6 @@
 """Each benchmark script runs at a tiny size and fills its table. The peers are not needed."""
 
+import platform
 import sys
 
 import pytest
@@ -10,7 +11,10 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks 
 
 
 def table(script, arguments):
-    lines = [line for line in run_script(f"bench/{script}", *arguments.split()) if line]
+    return rows_of([line for line in run_script(f"bench/{script}", *arguments.split()) if line])
+
+
+def rows_of(lines):
     heading, _, *rows = (line.strip("| ").split(" | ") for line in lines)
     return [dict(zip(heading, row, strict=True)) for row in rows]
 
@@ -20,7 +24,10 @@ def number(cell):
 
 
 def test_compare():
-    rows = table("compare", "read-latency --system paxos --rounds 1 --seconds 0.6")
+    arguments = "read-latency --system paxos --rounds 1 --seconds 0.6"
+    *lines, build = filter(None, run_script("bench/compare", *arguments.split()))
+    assert build.startswith("- paxos ") and f"{platform.python_version()}, built by" in build
+    rows = rows_of(lines)
     assert [row["Measure"] for row in rows] == ["p50, ms", "p99, ms"]
     assert 0 < number(rows[0]["paxos"]) <= number(rows[1]["paxos"])
 
