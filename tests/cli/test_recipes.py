@@ -55,7 +55,7 @@ def test_the_backup_page(make_cluster, tmp_path, monkeypatch, capsys):
     assert sorted(os.listdir(tmp_path / "data")) == ["a", "b", "c"]
     shutil.rmtree(tmp_path / "data")
     cluster["a"].stop()
-    cluster["a"].data_dir.rename(tmp_path / "survivor")
+    shutil.copytree(cluster["a"].data_dir, tmp_path / "survivors/a")
     slot = re.search(r"Restored slot (\d+)", run_shell(restore_survivor, tmp_path))[1]
 
     (counter,) = (b for b in blocks("docs/embedding.md", "python") if b.startswith("# counter.py"))
