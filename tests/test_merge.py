@@ -1,12 +1,15 @@
 import math
 import random
+import shutil
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgpack import ExtType
 
 from paxos.errors import Conflict
 from paxos.merge import merge
+from support.edits import SHAPES, TEXTS, attempt, example, git_merge, tally
 
 
 def text(letters):
@@ -22,11 +25,108 @@ def text(letters):
         ("abc", "aXbc", "aYc", "aXYc"),
         ("abcde", "XbZde", "abZdY", "XbZdY"),
         ("aaaaa", "aXaaa", "aaaYa", "aXaYa"),
+        ("x}", "x}y}", "X}y}", "X}y}"),
+        ("t_i_e", "t_i_N_e", "T_i_N_e", "T_i_N_e"),
+        ("t_i_e", "t_i_N_e", "t_I_N_e", "t_I_N_e"),
+        ("t_i_e", "t_i_N_e", "t_i_N_E", "t_i_N_E"),
+        ("a__b", "aX__b", "a__G__b", "aX__G__b"),
+        ("abcdef", "bcadef", "abcdeF", "bcadeF"),
+        ("afbfc", "aGbfc", "afbGc", "aGbGc"),
     ],
 )
 def test_lines_merge_either_way_round(base, ours, theirs, merged):
     assert merge(text(base), text(ours), text(theirs)) == text(merged)
     assert merge(text(base), text(theirs), text(ours)) == text(merged)
+
+
+@pytest.mark.parametrize(
+    ("base", "ours", "theirs"),
+    [
+        pytest.param("mme", "me", "Lme", id="one line dropped, or two"),
+        pytest.param("j_kl", "jN__kl", "jN__l", id="a shared blank line looks like a replacement"),
+        pytest.param("abc", "aNbc", "abNc", id="a new line was moved"),
+        pytest.param("ab", "aXYZb", "aXZb", id="an addition was cut down"),
+        pytest.param("abcde", "bcade", "bcdea", id="one line moved to two places"),
+        pytest.param("abcde", "bcdea", "bcde", id="moved and deleted"),
+        pytest.param("a_bcdef", "cdefa_b", "abcdef", id="an edit inside what was moved"),
+        pytest.param("zaaaz", "zaaz", "zaXaaz", id="above or below the line that went"),
+        pytest.param("", ["X", ""], "X", id="both fill an empty text"),
+    ],
+)
+def test_doubt_is_a_conflict(base, ours, theirs):
+    assert attempt(text(base), text(ours), text(theirs)) is None
+    assert attempt(text(base), text(theirs), text(ours)) is None
+
+
+@pytest.mark.parametrize("kind", TEXTS)
+@pytest.mark.parametrize("shape", SHAPES)
+def test_edits_a_few_lines_apart_are_each_made_once(kind, shape):
+    outcomes = tally(attempt, kind, shape, 400, gap=4, copies=False)
+    assert not outcomes["wrong"]
+    assert outcomes["conflict"] <= (60 if kind == "repeated" and shape != "disjoint" else 4)
+
+
+@pytest.mark.parametrize("kind", TEXTS)
+def test_a_repeated_save_changes_nothing_and_the_sides_are_alike(kind):
+    repeats = []
+    for seed in range(400):
+        base, ours, theirs, _ = example(kind, "disjoint", seed, gap=4, copies=False)
+        merged = attempt(base, ours, theirs)
+        assert merged == attempt(base, theirs, ours)
+        if merged is not None:
+            repeats += [attempt(base, side, merged) for side in (ours, theirs)]
+            assert set(repeats[-2:]) <= {merged, None}
+    assert repeats.count(None) < len(repeats) * (0.1 if kind == "repeated" else 0.01)
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
+@pytest.mark.parametrize("kind", TEXTS)
+def test_against_git(kind):
+    for shape in SHAPES:
+        for seed in range(50):
+            *sides, right = example(kind, shape, seed, gap=4, copies=False)
+            if git_merge(*sides) == right:
+                assert attempt(*sides) in ((right, None) if kind == "repeated" else (right,))
+    # Copies of nearby lines can make two sets of edits give the same texts, and fool any merge.
+    ours, gits = (
+        sum(tally(merger, kind, shape, 100)["wrong"] for shape in SHAPES)
+        for merger in (attempt, git_merge)
+    )
+    assert ours <= gits / 2
+
+
+def test_text_in_a_field_or_in_bytes_is_merged_with_the_same_care():
+    base, ours, theirs = (text(each) for each in ("t_i_e", "t_i_N_e", "T_i_N_e"))
+    assert merge({"a": base}, {"a": ours, "b": 1}, {"a": theirs}) == {"a": theirs, "b": 1}
+    assert merge(base.encode(), ours.encode(), theirs.encode()) == theirs.encode()
+
+
+@settings(derandomize=True, deadline=None, max_examples=200)
+@given(st.randoms())
+def test_each_change_to_a_map_is_made_once(rng):
+    values = [None, 0, "a\nb", [], [1], [1, 1], {}, {"x": [1]}]
+    sides = [{"in": {}} for _ in range(4)]
+    for field in range(8):
+        old, new = rng.sample([*values, "absent"], 2)
+        by = rng.choice([(), (1, 3), (2, 3), (1, 2, 3)])
+        for number, side in enumerate(sides):
+            if (value := new if number in by else old) != "absent":
+                (side["in"] if field % 2 else side)[field] = value
+    base, ours, theirs, right = sides
+    assert merge(base, ours, theirs) == merge(base, ours, right) == right
+
+
+def test_an_extension_is_not_a_list():
+    merged = merge({"a": [1, b"x"]}, {"a": ExtType(1, b"x")}, {"a": [1, b"x"], "b": 1})
+    assert isinstance(merged["a"], ExtType)
+
+
+def test_maps_too_deep_to_merge_conflict():
+    sides = [{}, {"a": 1}, {"b": 1}]
+    for _ in range(1000):
+        sides = [{"in": side} for side in sides]
+    with pytest.raises(Conflict, match="too deeply"):
+        merge(*sides)
 
 
 def test_line_endings_are_kept():
@@ -97,6 +197,14 @@ def test_a_megabyte_of_repeated_lines(pattern):
     ours, theirs, merged = list(base), list(base), list(base)
     for n, at in enumerate(random.Random(1).sample(range(len(base)), 200)):
         (ours, theirs)[n % 2][at] = merged[at] = f"edit {n}"
+    assert merge(text(base), text(ours), text(theirs)) == text(merged)
+
+
+def test_a_large_text_with_many_changed_lines_still_merges():
+    base = [f"line {n}" for n in range(120_000)]
+    ours = [line if n % 3 else "changed" for n, line in enumerate(base)]
+    theirs, merged = list(base), list(ours)
+    theirs[60_001] = merged[60_001] = "theirs"
     assert merge(text(base), text(ours), text(theirs)) == text(merged)
 
 
