@@ -53,7 +53,8 @@ def save(
 ) -> None:
     """Save a document, and print its revision.
 
-    The value is VALUE, or --file, or else standard input.
+    The value is VALUE, or --file, or else standard input. The revision is the --base for your
+    next edit of that value, even if this save merged others' edits in.
 
     \b
     Example:

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, Protocol
 
-import msgpack
-
 from paxos import limits
+from paxos.client.edits import LONGEST_PAUSE_S, merged_save, read_or_none, replace, retried
 from paxos.client.operation import (
     Emit,
     Front,
@@ -19,29 +18,13 @@ from paxos.client.operation import (
     operation,
     stream,
 )
-from paxos.errors import Compacted, Conflict, InvalidRequest, NotFound, Unavailable
-from paxos.wire.frames import pack
+from paxos.client.stored import Document, decode_document, decode_value, encode_value
+from paxos.errors import InvalidRequest, NotFound, OutcomeUnknown, PaxosError, Unavailable
+
+__all__ = ["Document", "Documents", "Record", "decode_value", "encode_value"]
 
 _NO_DEFAULT: Any = object()
 _PLAIN = (None,) * 5
-_FIRST_PAUSE_S = 0.002
-_LONGEST_PAUSE_S = 0.25
-
-
-class Document(NamedTuple):
-    """One version of a document. In a watch or a history, it may be a deletion."""
-
-    key: str
-    value: Any
-    revision: int
-    created: int
-    version: int  # How many times it has been saved since it was created.
-    labels: dict[str, str]
-    session: int  # The session that it will vanish with, or 0.
-
-    @property
-    def deleted(self) -> bool:
-        return not self.version
 
 
 class Record(NamedTuple):
@@ -61,37 +44,6 @@ class Fence(Protocol):
 class HasId(Protocol):
     @property
     def id(self) -> int: ...
-
-
-def encode_value(value: object) -> bytes:
-    try:
-        encoded = pack(value)
-    except (TypeError, ValueError, OverflowError) as error:
-        raise InvalidRequest(f"the value cannot be stored as msgpack: {error}") from None
-    if len(encoded) > limits.MAX_ENCODED_BYTES:
-        most = limits.MAX_ENCODED_BYTES
-        raise InvalidRequest(f"a value is at most {most:,} bytes encoded, not {len(encoded):,}")
-    return encoded
-
-
-def decode_value(encoded: bytes) -> Any:
-    return msgpack.unpackb(encoded, strict_map_key=False)
-
-
-def _document(
-    key: str,
-    value: bytes | None,
-    revision: int,
-    created: int,
-    version: int,
-    labels: dict[str, str] | None,
-    session: int,
-) -> Document:
-    decoded = value and msgpack.unpackb(value, strict_map_key=False)
-    # The generated constructor takes as long as the rest of this function.
-    return tuple.__new__(
-        Document, (key, decoded, revision, created, version, labels or {}, session)
-    )
 
 
 def _options(
@@ -114,63 +66,6 @@ def _keys(keys: Iterable[str]) -> list[str]:
     return list(keys)
 
 
-def _read(key: str, at: int | None = None) -> Steps[Document | None]:
-    try:
-        return _document(key, *(yield Read(("read", key) if at is None else ("read", key, at))))
-    except NotFound:
-        return None
-
-
-def _retried(front: Front, attempt: Callable[[], Steps[int]]) -> Steps[int]:
-    """Repeat a conditional save while it loses races, until the client's time-out."""
-    deadline = front._now() + front.timeout
-    pause_s = _FIRST_PAUSE_S
-    while not (revision := (yield from attempt())):
-        if front._now() >= deadline:
-            raise Conflict(f"others kept changing the document for {front.timeout:g} seconds")
-        yield Sleep(front.random.uniform(0, pause_s))
-        pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
-    return revision
-
-
-def _replace(
-    key: str, old: Document | None, value: object, options: dict[str, object]
-) -> Steps[int]:
-    """Save over `old`, in its session. Returns 0 if someone else saved first."""
-    options = {"if_revision": old.revision if old else 0, **options}
-    if old and old.session:
-        options["keep_session"] = True
-    try:
-        revision: int = yield Write(("save", key, encode_value(value), options))
-    except Conflict as conflict:
-        if type(conflict) is not Conflict:  # A lost lock is not a race.
-            raise
-        return 0
-    return revision
-
-
-def _merged_save(key: str, ours: Any, base: int, options: dict[str, object]) -> Steps[int]:
-    from paxos.merge import merge  # Slow to import, and most programs never merge.
-
-    current = yield from _read(key)
-    if (current.revision if current else 0) == base:
-        return (yield from _replace(key, current, ours, options))
-    if current is None:
-        raise Conflict(f"{key!r} was deleted after revision {base}", key=key, revision=0, ours=ours)
-    sides = {"key": key, "revision": current.revision, "ours": ours, "theirs": current.value}
-    try:
-        original = yield from _read(key, base)
-    except Compacted:
-        raise Conflict(f"{key!r} has changed, and revision {base} is gone", **sides) from None
-    if original is None or original.created != current.created:
-        raise Conflict(f"{key!r} was created anew after revision {base}", **sides)
-    try:
-        merged = merge(original.value, ours, current.value)
-    except Conflict as overlap:
-        raise Conflict(f"{key!r}: {overlap}", base=original.value, **sides) from None
-    return (yield from _replace(key, current, merged, options))
-
-
 def _poll(front: Documents, query: object) -> Steps[Any]:
     """A long poll that outlasts any outage, since its position says where to resume."""
     while True:
@@ -179,7 +74,7 @@ def _poll(front: Documents, query: object) -> Steps[Any]:
         except Unavailable:
             if front._closed:
                 raise
-            yield Sleep(front.random.uniform(0, 2 * _LONGEST_PAUSE_S))
+            yield Sleep(front.random.uniform(0, 2 * LONGEST_PAUSE_S))
 
 
 class Documents(Front):
@@ -192,15 +87,16 @@ class Documents(Front):
         value: object,
         *,
         if_revision: int | None = None,
-        base: int | None = None,
+        base: Document | int | None = None,
         labels: Mapping[str, str] | None = None,
         session: HasId | int | None = None,
         fence: Fence | None = None,
     ) -> Steps[int]:
         """Store a value, and return its revision.
 
-        `if_revision` makes it conditional (0: only if absent). `base` is the revision that the
-        value was edited from, and merges it with what others have saved since.
+        `if_revision` makes it conditional (0: only if absent). `base` is the Document or the
+        revision that the value was edited from, and merges it with what others have saved since.
+        The result always stands for the value given here, so it is the base for the next edit.
         """
         encoded = encode_value(value)
         revision: int
@@ -213,8 +109,7 @@ class Documents(Front):
             return revision
         if if_revision is not None:
             raise InvalidRequest("give base or if_revision, not both")
-        ours = decode_value(encoded)  # As the other sides will be: with lists for tuples.
-        return (yield from _retried(self, lambda: _merged_save(key, ours, base, options)))
+        return (yield from retried(self, lambda: merged_save(key, encoded, base, options)))
 
     @operation
     def read(
@@ -222,7 +117,7 @@ class Documents(Front):
     ) -> Steps[Document]:
         """The document as it is, or as it was at a revision. Raises NotFound."""
         row = yield Read(("read", key) if at is None else ("read", key, at), consistency)
-        return _document(key, *row)
+        return decode_document(key, *row)
 
     @operation
     def delete(
@@ -244,14 +139,14 @@ class Documents(Front):
         """Save `function(value)`, calling it again if someone else saves first."""
 
         def attempt() -> Steps[int]:
-            old = yield from _read(key)
+            old = yield from read_or_none(key)
             if old is None and default is _NO_DEFAULT:
                 raise NotFound(f"no document {key!r}; give a default to create it", key=key)
             # A copy of the default, which the function may change on each attempt.
             value = old.value if old else decode_value(encode_value(default))
-            return (yield from _replace(key, old, function(value), _options(fence)))
+            return (yield from replace(key, old, encode_value(function(value)), _options(fence)))
 
-        return (yield from _retried(self, attempt))
+        return (yield from retried(self, attempt))
 
     @operation
     def transact(
@@ -289,7 +184,7 @@ class Documents(Front):
             at, rows = yield Read(("read_many", asked, at), consistency)
             for key, row in zip(asked, rows, strict=False):
                 if row:
-                    found[key] = _document(key, *row)
+                    found[key] = decode_document(key, *row)
             done += len(rows)
         return found
 
@@ -305,7 +200,7 @@ class Documents(Front):
         at = None
         while True:
             rows, at = yield Read(("history", key, at), consistency)
-            yield Emit([_document(key, *row) for row in rows])
+            yield Emit([decode_document(key, *row) for row in rows])
             if at is None:
                 return
 
@@ -327,7 +222,7 @@ class Documents(Front):
         while True:
             after, rows = yield from _poll(self, ("watch", prefix, after, options))
             if rows:
-                yield Emit([_document(*row) for row in rows])
+                yield Emit([decode_document(*row) for row in rows])
 
     @operation
     def retention(self) -> Steps[dict[str, int]]:
@@ -371,7 +266,14 @@ class Documents(Front):
         """Drop a log's records before a position, and return the first position kept."""
         first = 0
         while True:
-            kept: int = yield Write(("trim", log, before))
+            try:
+                kept: int = yield Write(("trim", log, before))
+            except PaxosError as error:
+                if not first:
+                    raise
+                # The error speaks only for this step, and would deny the earlier ones.
+                message = f"{log!r} is trimmed up to position {first}, and perhaps no further"
+                raise OutcomeUnknown(f"{message}: {error}") from error
             if kept >= before or kept == first:
                 return kept
             first = kept
@@ -392,6 +294,6 @@ class Documents(Front):
             options = _options(selector=selector, at=at, start=start)
             at, rows, start = yield Read(("list", prefix, options), consistency)
             if rows:
-                yield Emit([_document(*row) for row in rows])
+                yield Emit([decode_document(*row) for row in rows])
             if start is None:
                 return

@@ -194,7 +194,12 @@ _list_options = _options(
     start=check_key, at=_revision, selector=selectors.parse, limit=_number("limit", 1)
 )
 _save_options = _options(
-    if_revision=_revision, labels=_labels, session=_joined, keep_session=_flag, fence=_fence
+    if_revision=_revision,
+    labels=_labels,
+    session=_joined,
+    keep_session=_flag,
+    fence=_fence,
+    draft=_optional(check_value),
 )
 
 # For each verb: how many arguments it needs, and a check for each that it can take.
@@ -220,6 +225,7 @@ _QUERIES: dict[str, tuple[int, list[Check]]] = {
     "read_many": (1, [_many("the keys", check_key), _at]),
     "list": (1, [_prefix, _list_options]),
     "history": (1, [check_key, _at]),
+    "draft": (2, [check_key, _revision]),
     "watch": (2, [_prefix, _at, _options(selector=selectors.parse, exact=_flag)]),
     "retention": (0, []),
     "turn": (2, [_name, _token]),

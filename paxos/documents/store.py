@@ -9,6 +9,7 @@ from typing import Any
 
 from paxos.documents import checks
 from paxos.documents.changes import Changes
+from paxos.documents.drafts import Drafts
 from paxos.documents.history import History
 from paxos.documents.labels import LabelIndex
 from paxos.documents.locks import Locks
@@ -39,6 +40,7 @@ class DocumentStore(StateMachine):
         self._locks = locks = Locks(state, history)
         self._sessions = sessions = Sessions(state, versions, locks, history)
         self._logs = logs = Logs(state, versions, history)
+        self._drafts = drafts = Drafts(state, versions, history)
         queries = Queries(versions, history, index)
         # The revisions at which the last two batches ended. A snapshot hides where they did.
         self._batch_ends = (0, versions.revision)
@@ -62,6 +64,7 @@ class DocumentStore(StateMachine):
             "read_many": queries.read_many,
             "list": queries.listing,
             "history": queries.history,
+            "draft": drafts.read,
             "watch": queries.watch,
             "retention": lambda: {"revision": versions.revision, **history.describe()},
             "turn": locks.turn,
@@ -164,6 +167,8 @@ class DocumentStore(StateMachine):
                 options = {**options, "session": self._versions.session_of(key.encode())}
         revision = self._versions.next_revision()
         self._write(key, value, options)
+        if options and "draft" in options:
+            self._drafts.add(key, options["draft"])
         return revision
 
     def _delete(self, key: str, options: dict[str, Any] = _NONE) -> int:
@@ -215,6 +220,8 @@ class DocumentStore(StateMachine):
         if actual != expected:
             found = f"is at revision {actual}" if actual else "does not exist"
             wanted = f"revision {expected}" if expected else "no such document"
+            if self._drafts.exists(key, expected):
+                wanted += ", which names a value as it was before others' edits were merged in"
             raise Conflict(f"{key!r} {found}; expected {wanted}", key=key, revision=actual)
 
 

@@ -134,15 +134,19 @@ class Workload:
             yield from Documents.read.steps(client, random.choice(self._keys), at=at)
 
     def _edit(self, client: Client) -> Steps[None]:
-        """Each editor raises a field of its own, and takes long enough to need a merge."""
+        """Each editor raises a field of its own, and takes long enough to need a merge.
+
+        It then saves again without reading, as an autosave does.
+        """
         try:
             old = yield from Documents.read.steps(client, DRAFT)
             fields, base = old.value, old.revision
         except NotFound:
             fields, base = {}, 0
-        edited = fields | {client.name: next(self._serial)}
-        yield Sleep(client.random.uniform(0, self._pause_s))
-        yield from Documents.save.steps(client, DRAFT, edited, base=base)
+        for _ in range(2):
+            edited = fields | {client.name: next(self._serial)}
+            yield Sleep(client.random.uniform(0, self._pause_s))
+            base = yield from Documents.save.steps(client, DRAFT, edited, base=base)
 
     def _transfer(self, client: Client) -> Steps[None]:
         """The accounts always add up to zero."""

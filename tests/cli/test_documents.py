@@ -62,6 +62,15 @@ def test_conditions_and_exit_statuses(paxos):
     assert "paxos dev" in error
 
 
+def test_each_printed_revision_is_the_base_for_the_next_save(paxos):
+    revision = paxos("save", "typed", "1\n2\n3").stdout.strip()
+    paxos("save", "typed", "1\n2\ntheirs")
+    for text in "m\n2\n3", "mine\n2\n3":
+        revision = paxos("save", "typed", text, "--base", revision).stdout.strip()
+    paxos("save", "typed", "mine!\n2\n3", "--if-revision", revision, status=4)
+    assert paxos("read", "typed").stdout == "mine\n2\ntheirs"
+
+
 def test_list_by_prefix_and_label(paxos):
     paxos("save", "hosts/b", "[bold]\x1b[2J\n", "--label", "tier=web")
     paxos("save", "hosts/a", "first", "--label", "tier=db")

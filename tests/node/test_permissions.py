@@ -52,6 +52,7 @@ def queries(key):
         ["list", key],
         ["list", key, {"start": "app/k", "selector": "a=b"}],
         ["history", key, None],
+        ["draft", key, 1],
         ["watch", key, None],
         ["watch", key, None, {"exact": True}],
         ["turn", key, 1],

@@ -36,6 +36,9 @@ async def story(db, at, start, gather, cancelled):
         merged = {"a": 0, "b": 1, "c": 1}
         assert [doc.value for doc in await db.list(f"{at}/", selector="on=y")] == [merged]
         assert [doc.version async for doc in db.history(page)] == [3, 2, 1]
+        typed = await db.save(page, {"a": 1}, base=base)
+        await db.save(page, {"a": 2}, base=typed)
+        assert (await db.read(page)).value == merged | {"a": 2}
         position = await db.append(log, "one", "two")
         assert await db.records(log) == [(position, "one"), (position + 1, "two")]
         following = start(anext(db.records(log, start=position + 2, follow=True)))
