@@ -13,7 +13,8 @@ from typing import NamedTuple
 from xml.etree import ElementTree
 
 import click
-from safety_rules import RULES, Edit, Rule
+from rule import Edit, Rule
+from safety_rules import RULES
 
 ROOT = Path(__file__).resolve().parent.parent
 LIMIT_S = 3600

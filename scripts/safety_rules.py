@@ -1,37 +1,23 @@
-"""Each safety rule, the edit that takes it out of the source, and the story that must then fail."""
+"""The rules of the log, of reads and of the state machine; and the list of all rules."""
 
-from typing import NamedTuple
-
-
-class Edit(NamedTuple):
-    path: str
-    old: str  # It occurs exactly once in the file.
-    new: str
-
-
-class Rule(NamedTuple):
-    name: str
-    story: str  # A test in tests/sim/.
-    edits: tuple[Edit, ...]
-
-
-def rule(name: str, story: str, *edits: tuple[str, str, str]) -> Rule:
-    return Rule(name, f"test_{story}", tuple(Edit(*edit) for edit in edits))
-
-
-ACCEPTOR = "paxos/consensus/acceptor.py"
-COORDINATOR = "paxos/consensus/coordinator.py"
-GRANTOR = "paxos/consensus/grantor.py"
-LEARNER = "paxos/consensus/learner.py"
-PROPOSER = "paxos/consensus/proposer.py"
-CAMPAIGN = "paxos/node/replica/campaign.py"
-CATCH_UP = "paxos/node/replica/catchup.py"
-LEADER = "paxos/node/replica/leader.py"
-READS = "paxos/node/replica/reads.py"
-REPLICA = "paxos/node/replica/replica.py"
-EXECUTOR = "paxos/machine/executor.py"
-LOG = "paxos/storage/log.py"
-FORMATION = "paxos/node/formation.py"
+from keeping_rules import COPIES, DIFFERENCES
+from rule import (
+    ACCEPTOR,
+    CAMPAIGN,
+    CATCH_UP,
+    COORDINATOR,
+    EXECUTOR,
+    FORMATION,
+    GRANTOR,
+    LEADER,
+    LEARNER,
+    LOG,
+    PROPOSER,
+    READS,
+    REPLICA,
+    SEGMENTS,
+    rule,
+)
 
 THE_LOG = [
     rule(
@@ -194,11 +180,8 @@ MEMBERSHIP = [
     rule(
         "damage in the log is never taken for its end",
         "a_voter_that_lost_its_only_other_copy_does_not_vote",
-        (
-            "paxos/storage/segments.py",
-            'raise Damage(f"{name} is damaged at byte {offset}")',
-            "return",
-        ),
+        (SEGMENTS, 'raise Damage(f"{name} is damaged at byte {offset}")', "return"),
+        (SEGMENTS, "self._check_reach(self.end)", "pass"),
     ),
 ]
 
@@ -362,4 +345,4 @@ THE_STATE_MACHINE = [
     ),
 ]
 
-RULES = [*THE_LOG, *MEMBERSHIP, *LOCAL_READS, *THE_STATE_MACHINE]
+RULES = [*THE_LOG, *MEMBERSHIP, *LOCAL_READS, *THE_STATE_MACHINE, *COPIES, *DIFFERENCES]

@@ -50,7 +50,8 @@ class Held:
             yield chunk
 
     def report(self, difference: str) -> None:
-        self._db.admin("differs", [self.node, difference])
+        with contextlib.suppress(PaxosError):  # It may have stopped to mend itself already.
+            self._db.admin("differs", [self.node, difference])
 
     def close(self) -> None:
         with contextlib.suppress(PaxosError):  # The node lets go by itself in the end.
@@ -76,33 +77,47 @@ class Comparison(NamedTuple):
 def compare(
     clients: Mapping[str, Client], progress: Callable[[], object] = lambda: None
 ) -> Comparison:
-    """Compare the named replicas at one slot, and tell each whether it differs."""
+    """Compare the named replicas at one slot, which they then also do among themselves."""
     unchecked: dict[str, str] = {}
     with contextlib.ExitStack() as stack:
         holds = _hold_together(clients, stack, unchecked)
+        slot, where = holds[0].slot, ""
         digests: dict[str, list[bytes | None]] = {held.node: [] for held in holds}
-        where = ""
         for index in itertools.count():
-            latest = {held: held.chunk(index, digest=True) for held in holds}
+            latest = _chunks(holds, index, True, unchecked)
             if not any(latest.values()):
                 break
             if not where and len(set(latest.values())) > 1:
-                where = _first_difference([held.chunk(index) for held in holds])
-            for held, digest in latest.items():
-                digests[held.node].append(digest)
+                where = _first_difference(list(_chunks(holds, index, False, unchecked).values()))
+            for name, digest in latest.items():
+                digests[name].append(digest)
             progress()
         alike: dict[tuple[bytes | None, ...], list[str]] = {}
-        for name, seen in digests.items():
-            alike.setdefault(tuple(seen), []).append(name)
+        for held in holds:
+            alike.setdefault(tuple(digests[held.node]), []).append(held.node)
         groups = sorted(alike.values(), key=len, reverse=True)
         trusted = groups[0] if 2 * len(groups[0]) > len(holds) else []
         differing = [held.node for held in holds if held.node not in trusted]
-        slot = holds[0].slot
-        if len(holds) > 1:
-            for held in holds:
-                odd = held.node in differing
-                held.report(f"this replica's state differed at slot {slot}" if odd else "")
+        for held in holds:
+            if held.node in differing:
+                held.report(f"this replica's state differed at slot {slot}, first in {where}")
         return Comparison(slot, groups, differing, where, unchecked)
+
+
+def _chunks(
+    holds: list[Held], index: int, digest: bool, unchecked: dict[str, str]
+) -> dict[str, bytes | None]:
+    """One that fails leaves `holds`: it may have met damage, and stopped to mend itself."""
+    chunks = {}
+    for held in list(holds):
+        try:
+            chunks[held.node] = held.chunk(index, digest)
+        except PaxosError as error:
+            if len(holds) == 1:
+                raise
+            unchecked[held.node] = str(error)
+            holds.remove(held)
+    return chunks
 
 
 def _hold_together(
@@ -139,5 +154,7 @@ def _first_difference(chunks: list[bytes | None]) -> str:
         else set()
         for chunk in chunks
     ]
-    table, key, _ = min(row for other in rows for row in rows[0] ^ other)
+    if not (unshared := [row for other in rows for row in rows[0] ^ other]):
+        return ""
+    table, key, _ = min(unshared)
     return f"table {table!r}, key {repr(key)[1:]}"

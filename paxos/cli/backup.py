@@ -119,7 +119,7 @@ def verify(db: Client, as_json: bool) -> None:
     if found.differing:
         if len(found.differing) < sum(map(len, found.groups)):
             who = f"{', '.join(found.differing)} differs from {', '.join(found.groups[0])}"
-            cure = "stop it, move its data folder away, and start it again"
+            cure = "it mends itself if they are a majority; see its log"
         else:
             who = " and ".join(", ".join(group) for group in found.groups) + " differ"
             cure = "check that the state machine uses no clock or randomness"

@@ -23,6 +23,7 @@ class Audit:
         self.membership = Membership(())  # As of the last released slot.
         self.checkpoints: list[tuple[str, dict[bytes, bytes]]] = []  # By whom, and its rows.
         self.differences_expected = False  # Set by whoever makes a replica differ.
+        self.suspended = False
         self._cluster = cluster
         self._last_rows: dict[str, dict[bytes, bytes]] = {}
         self._chosen_at: list[Ballot] = []
@@ -33,8 +34,14 @@ class Audit:
         self._promised: dict[str, Ballot] = {}
         self._voted: defaultdict[str, dict[int, Ballot]] = defaultdict(dict)
 
+    def suspend(self) -> None:
+        """For a story that breaks an assumption of Paxos, and so makes its own checks."""
+        self.suspended = self.differences_expected = True
+
     def recovered(self, replica: ObservedReplica) -> None:
         """There is one cluster, and promises and votes survive a restart."""
+        if self.suspended:
+            return
         name, acceptor = replica.host.name, replica.acceptor
         if not self.cluster_id:
             self.cluster_id, self.membership = replica.cluster_id, replica.membership
@@ -48,6 +55,8 @@ class Audit:
                 raise Violation(f"{name} forgot its vote in slot {slot}")
 
     def sending(self, replica: ObservedReplica, to: list[str], message: Message) -> None:
+        if self.suspended:
+            return
         if isinstance(message, Promise | Accepted):
             ballot = message.ballot
             self._promised[replica.id] = max(ballot, self._promised.get(replica.id, NO_BALLOT))
@@ -64,7 +73,9 @@ class Audit:
     def receiving(
         self, replica: ObservedReplica, message: Message, handle: Callable[[], None]
     ) -> None:
-        if isinstance(message, Accept):
+        if self.suspended:
+            handle()
+        elif isinstance(message, Accept):
             barred = message.ballot < self._promised.get(replica.id, NO_BALLOT)
             before = replica.acceptor.votes.get(message.slot)
             handle()
@@ -82,6 +93,9 @@ class Audit:
     ) -> Iterator[tuple[int, bytes]]:
         """Every replica applies the same values, in order."""
         name = replica.host.name
+        if self.suspended:
+            yield from released
+            return
         for slot, value in released:
             if slot != replica.executor.applied + 1 or slot > len(self.log) + 1:
                 raise Violation(f"{name} applied slot {slot} out of order")
@@ -96,8 +110,17 @@ class Audit:
         rows = host.folder.backend.rows
         if rows is not self._last_rows.get(host.name):
             self._last_rows[host.name] = rows
-            if rows and host.config.type != "witness" and not host.damaged:
+            if (
+                rows
+                and host.config.type != "witness"
+                and not host.damaged
+                and not self._is_stray(rows)
+            ):
                 self.checkpoints.append((host.name, rows))
+
+    def _is_stray(self, rows: dict[bytes, bytes]) -> bool:
+        """A snapshot may be of a replica that was made to differ."""
+        return self.differences_expected and any(key[1:] == b"stray" for key in rows)
 
     def _check_proposer(self, replica: ObservedReplica, ballot: Ballot) -> None:
         if self._proposers.setdefault(ballot, replica.life) is not replica.life:

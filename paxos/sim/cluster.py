@@ -86,7 +86,7 @@ class Cluster:
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         with self._patches:
-            if error is None:
+            if error is None and not self.audit.suspended:
                 judge(self)
 
     def __getitem__(self, name: str) -> Host:

@@ -47,7 +47,7 @@ class Faults:
         self._random = random = cluster.random
         self._active = True
         self.operator = operator = Operator(cluster, workload)
-        self._losses = Losses(cluster, operator, self._mend)
+        self.losses = Losses(cluster, operator, self._mend)
         self._hasty = random.random() < (0.7 if grow_to else 0.2)
         operator.on_change = self._after_change
         self._blows: list[Callable[[Host], None]] = [
@@ -59,7 +59,7 @@ class Faults:
             *(self.blackout, self.terminate, self.partition, self.slow_link, self.reset),
             *(self.full_disk, self.drift, self.meddle, self.ambush, operator.transfer),
             *(self.usurp, self.censor, self.maroon, self.lag),
-            *(operator.join, operator.remove, *self._losses.kinds),
+            *(operator.join, operator.remove, *self.losses.kinds),
         ]
         self._kinds = random.sample(kinds, random.randint(2, len(kinds) // 2))
         self._interval_s = random.choice((0.05, 0.15, 0.4))
@@ -73,7 +73,7 @@ class Faults:
         elif random.random() < 0.3:
             # A calm leaves time for one change to follow another, with some voters far behind.
             self._kinds = [self.lag, self.kill, *random.sample([operator.remove, operator.join], 1)]
-            self._kinds += [self.lag, random.choice(self._losses.kinds), *self._kinds[2:]]
+            self._kinds += [self.lag, random.choice(self.losses.kinds), *self._kinds[2:]]
             self._interval_s, self._hasty = random.choice((0.15, 0.3)), random.random() < 0.7
 
     def start(self) -> None:
@@ -273,6 +273,6 @@ class Faults:
             hosts = list(self._cluster.hosts.values())
             leader = self._cluster.leader() or hosts[0]
             victim = self._random.choice((leader, hosts[0], self._random.choice(hosts)))
-            self._later(0, partial(self._deal, self._losses.wipe, victim))
+            self._later(0, partial(self._deal, self.losses.wipe, victim))
             if self._random.random() < 0.5:
                 self._later(0, partial(self._deal, self.blackout, victim))

@@ -233,7 +233,7 @@ class Host:
         if isinstance(error, OSError) and error.errno == errno.ENOSPC:
             self.cluster.counters["full_disk_stops"] += 1
             self._die("stops: its disk is full", silently=False)
-        elif isinstance(error, Damage) and self.damaged and self._node is not None:
+        elif isinstance(error, Damage) and self._node is not None and self._has_cause():
             casualty = self._node.casualty(error)
             self._die(f"stops: {error}", silently=False)
             self.cluster.counters["damage_found"] += 1
@@ -246,6 +246,12 @@ class Host:
         else:
             raise Violation(f"{self.name} stopped with {error!r}") from error
 
+    def _has_cause(self) -> bool:
+        """It may also have copied a replica that was made to differ."""
+        return self.damaged or (
+            self.serving and bool(self.replica.state.table("machine").get(b"stray"))
+        )
+
     def _set_aside(self, seeds: list[str]) -> None:
         self._die("sets its folder aside", silently=False)
         self.cluster.counters["folders_set_aside"] += 1
@@ -254,6 +260,8 @@ class Host:
         self._after_death(lambda node: node.start(seeds))
 
     def _after_death(self, begin: Callable[[Node], object]) -> None:
-        self.cluster.scheduler.after(
-            0.0, lambda: None if self.up or self.scrapped else self._run(begin)
-        )
+        def run() -> None:
+            if not self.up and not self.scrapped:
+                self._run(begin)
+
+        self.cluster.scheduler.after(0.0, run)

@@ -3,11 +3,31 @@
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from paxos.documents.store import DocumentStore
 from paxos.sim.cluster import Cluster
 from paxos.sim.host import Host
 from paxos.sim.operator import Operator
 from paxos.storage.segments import SECTOR_BYTES, Segments
+
+
+def stray(host: Host) -> None:
+    """Have the next batch write a row on this replica alone. No client can see that row."""
+    machine, table = host.replica.executor.machine, host.replica.state.table("machine")
+    if machine is None:
+        raise RuntimeError("a witness has no state")
+    end_batch = machine.end_batch
+
+    def end_batch_amiss() -> Iterable[str]:
+        host.cluster.counters["differences_made"] += not host.damaged
+        host.damaged = True
+        table.put(b"stray", b"\xc0")
+        return end_batch()
+
+    host.cluster.audit.differences_expected = True
+    machine.end_batch = end_batch_amiss  # type: ignore[method-assign]
+
+
+def strayed(host: Host) -> bool:
+    return host.serving and host.replica.state.table("machine").get(b"stray") is not None
 
 
 class Losses:
@@ -63,31 +83,27 @@ class Losses:
                 host.folder.backend.rows = rows
 
     def diverge(self, host: Host) -> None:
-        """The next batch writes a row on this replica alone. No client can see that row."""
+        if host.serving and host.config.type == "full" and self._lose(host):
+            stray(host)
+
+    def arbitrate(self) -> None:
+        """Where no majority can show who is right, the operator empties a wrong one's folder."""
         cluster = self._cluster
         voters = [member for member in cluster.audit.membership.members if member.may_lead]
-        originals = [
-            each
-            for each in cluster.hosts.values()
-            if each is not host and each.serving and each.replica.member in voters
-            if not each.replica.state.copied
+        hosts = [cluster[voter.name] for voter in voters]
+        jury = [
+            host
+            for host in hosts
+            if host.serving and not host.damaged and not host.replica.state.copied
+            if host.replica.executor.applied >= len(cluster.audit.log) - 2
         ]
-        machine = host.replica.executor.machine if host.serving else None
-        if not isinstance(machine, DocumentStore) or host.replica.member not in voters:
-            return
-        if len(originals) < max(2, len(voters) - 1):
+        wrong = [host for host in hosts if strayed(host) or (host.damaged and not host.up)]
+        if wrong and 2 * len(jury) <= len(voters):
             cluster.counters["excused_difference_with_no_jury"] += 1
-        elif self._lose(host):
-            cluster.audit.differences_expected = True
-            end_batch, table = machine.end_batch, host.replica.state.table("machine")
-
-            def end_batch_amiss() -> Iterable[str]:
-                cluster.counters["differences_made"] += not host.damaged
-                host.damaged = True
-                table.put(b"stray", b"\xc0")
-                return end_batch()
-
-            machine.end_batch = end_batch_amiss  # type: ignore[method-assign]
+            cluster.heal()
+            self._operator.lost.add(wrong[-1].identity)
+            wrong[-1].wipe()
+            wrong[-1].start()
 
     def _lose(self, host: Host) -> bool:
         if allowed := self._operator.may_lose(host):

@@ -13,7 +13,7 @@ from paxos.sim.cluster import PRODUCTION, ROOMY, TINY, Cluster
 from paxos.sim.faults import Faults
 from paxos.sim.host import Host
 from paxos.sim.judge import DRAFT
-from paxos.sim.operator import Operator
+from paxos.sim.losses import strayed
 from paxos.sim.scheduler import Violation
 from paxos.sim.workload import Workload
 
@@ -47,9 +47,9 @@ def run_seed(seed: int, trace: Callable[[str], object] | None = None) -> Outcome
         cluster.run(random.choice((2.0, 2.0, 3.0, 3.0, 6.0)))
         faults.stop()
         try:
-            _heal_a_majority(cluster, faults.operator)
+            _heal_a_majority(cluster, faults)
             workload.running = False
-            _heal_all(cluster)
+            _heal_all(cluster, faults)
             workload.finish(CONVERGENCE_S)
         finally:
             for host in cluster.hosts.values():
@@ -87,9 +87,9 @@ def _repair(cluster: Cluster, names: list[str]) -> None:
         cluster.scheduler.after(0.5, host.start)  # It may be in the middle of a hand-over.
 
 
-def _heal_a_majority(cluster: Cluster, operator: Operator) -> None:
+def _heal_a_majority(cluster: Cluster, faults: Faults) -> None:
     """The rest stay as broken as they are, or are killed. Reads and writes must go on."""
-    random, audit = cluster.random, cluster.audit
+    random, audit, operator = cluster.random, cluster.audit, faults.operator
     if not audit.log:  # It takes every founder to form a cluster.
         _repair(cluster, list(cluster.hosts))
         cluster.wait(lambda: audit.log, PROGRESS_S, "the cluster to form")
@@ -125,6 +125,9 @@ def _heal_a_majority(cluster: Cluster, operator: Operator) -> None:
     read = partial(client.read_many, ["healed"])
     for call in (read, partial(client.save, "healed", True), read):
         error = attempt(call)
+        if error and _in_dispute(cluster):
+            faults.losses.arbitrate()
+            error = attempt(call)
         if error and operator.confirmed != audit.membership.voters:
             # Nobody has been told that the last change is done. The cluster may still depend on
             # a majority of the old voters.
@@ -135,17 +138,25 @@ def _heal_a_majority(cluster: Cluster, operator: Operator) -> None:
             raise Violation(f"the majority {', '.join(healed)} made no progress: {error}")
 
 
+def _in_dispute(cluster: Cluster) -> bool:
+    return any(host.serving and host.replica.agreement.trouble for host in cluster.hosts.values())
+
+
 def _latest_known(cluster: Cluster, names: list[str]) -> Membership:
     replicas = [cluster[name].replica for name in names if cluster[name].serving]
     return max(replicas, key=lambda replica: replica.executor.applied).membership
 
 
-def _heal_all(cluster: Cluster) -> None:
+def _heal_all(cluster: Cluster, faults: Faults) -> None:
     """With no new write to prompt it, every member catches up and every newcomer gets its vote."""
     cluster.note("healing all")
     _repair(cluster, list(cluster.hosts))
     deadline = cluster.scheduler.now + CONVERGENCE_S
+    patience = cluster.scheduler.now + CONVERGENCE_S / 4
     while waiting := [host.name for host in cluster.hosts.values() if not _settled(cluster, host)]:
+        if cluster.scheduler.now > patience and _in_dispute(cluster):
+            patience += CONVERGENCE_S / 4
+            faults.losses.arbitrate()
         if cluster.scheduler.now > deadline:
             raise Violation(f"{', '.join(waiting)} did not catch up in a healed cluster")
         cluster.run(0.02)
@@ -157,7 +168,7 @@ def _settled(cluster: Cluster, host: Host) -> bool:
     if not host.serving or (host.replica.refusal and host.config.type != "witness"):
         return False
     replica, membership = host.replica, cluster.audit.membership
-    if host.damaged and replica.state.table("machine").get(b"stray"):
+    if strayed(host):
         return False
     member = membership.get(replica.id)
     admitted = member is not None and (member.voting or member.type == "read-only")

@@ -5,13 +5,18 @@ import os
 import shutil
 import urllib.error
 import urllib.request
+from contextlib import closing
 
 import pytest
 
 from paxos import Compacted, Conflict, InvalidRequest, Replay, limits
+from paxos.host import InlineWorker
+from paxos.storage.folder import Folder
+from paxos.storage.state import State
 from support import tally
 from support.cluster import run_cli
 from support.load import Load
+from support.waiting import wait_until
 
 
 def restored(make_cluster, source, size=3, restore_options=(), **options):
@@ -95,28 +100,29 @@ def health(node):
         return error.code, error.read()
 
 
-def test_verify_names_the_replica_that_differs_and_its_health_fails(make_cluster):
-    cluster = make_cluster(start=False, options=tally.MACHINE, env=tally.ENV, http=True)
-    odd = cluster["b"]
-    usual, odd.env = odd.env, odd.env | {"TALLY_WHIM": "1"}
-    db = cluster.start().client()
+def test_verify_names_a_replica_that_has_long_differed_and_it_is_mended(make_cluster):
+    cluster = make_cluster(options=tally.MACHINE, env=tally.ENV, http=True)
+    odd, db = cluster["b"], cluster.client()
     db.execute(1)
     cluster.cli("verify")
-    db.execute("whim")
+    odd.stop()
+    assert b"not compared: b" in cluster.cli("verify", "--timeout", "1", status=5).stderr
+    with closing(Folder.open(odd.data_dir)) as folder:  # No digest of recent effects shows this.
+        state = State(folder.backend, InlineWorker())
+        state.table("machine").put(b"whim", b"\xc0")
+        state.checkpoint(state.checkpointed, lambda: None)
+    cluster.start()
+
     error = cluster.cli("verify", status=1).stderr.decode()
     assert "b differs from a, c" in error and "key 'whim'" in error
-    assert [health(node)[0] for node in cluster] == [200, 503, 200]
-    assert b"differed" in health(odd)[1]
-
-    odd.wipe()
-    assert b"not compared: b" in cluster.cli("verify", "--timeout", "1", status=5).stderr
-    odd.env = usual
-    cluster.start()
+    wait_until(lambda: (odd.data_dir / "damaged-1").exists() and health(odd)[0] == 200, "a mend")
+    cluster.settle()
     cluster.cli("verify")
 
     db.execute("clock")
     assert b"clock or randomness" in cluster.cli("verify", status=1).stderr
-    assert [health(node)[0] for node in cluster] == [503] * 3
+    wait_until(lambda: [health(node)[0] for node in cluster] == [503] * 3)
+    assert not (odd.data_dir / "damaged-2").exists()
 
 
 def test_a_machine_of_ones_own_is_backed_up_and_restored(make_cluster, tmp_path):

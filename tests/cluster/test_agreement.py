@@ -3,6 +3,10 @@
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 
+import pytest
+
+from paxos import Unavailable
+from paxos.limits import MAX_SET_ASIDE
 from support.tally import ENV, MACHINE
 from support.waiting import wait_until
 
@@ -15,16 +19,20 @@ def trouble(node):
     return ""
 
 
-def test_the_one_replica_that_differs_is_named_and_fails_its_health_check(make_cluster):
-    cluster = make_cluster(options=MACHINE, env=ENV, http=True)
+def test_a_replica_that_keeps_differing_is_mended_only_so_often(make_cluster):
+    cluster = make_cluster(start=False, options=MACHINE, env=ENV, http=True)
     odd = cluster["c"]
-    odd.kill()
-    odd.env = odd.env | {"TALLY_WHIM": "1"}
-    cluster.start()
-    db = cluster.client()
+    usual, odd.env = odd.env, odd.env | {"TALLY_WHIM": "1"}
+    db = cluster.start().client()
     db.execute(1)
-    wait_until(lambda: not any(map(trouble, cluster)))
-    db.execute("whim")
-    wait_until(lambda: "the state of c differs from that of a, b" in trouble(odd))
-    wait_until(lambda: not trouble(cluster["a"]) and not trouble(cluster["b"]))
-    assert "not deterministic" in odd.log
+    db.execute("whim")  # It meets this again each time that it applies the log.
+    wait_until(lambda: "delete a damaged-N folder" in odd.log, "it to give up")
+    assert "the state of c differs from that of" in trouble(odd)
+    assert len(list(odd.data_dir.glob("damaged-*"))) == MAX_SET_ASIDE
+    with pytest.raises(Unavailable, match="differs"):
+        cluster.client(odd, timeout=0.5).query(None, consistency="stale")
+    assert db.execute(1) == 2 and not trouble(cluster["a"]) and not trouble(cluster["b"])
+
+    odd.wipe()
+    odd.env = usual
+    assert cluster.start().client(odd).query(None) == 2

@@ -22,10 +22,13 @@ def edit_log(node, change):
 def test_a_node_with_a_torn_last_record_starts_and_catches_up(cluster):
     db, node = cluster.client(), cluster.followers()[0]
     identity = cluster.members()[node.name]["id"]
+    reach = (node.data_dir / "begun").read_bytes()
     db.save("key", "TORN" * 1000)
     cluster.client(node).read("key")
     node.kill()
-    edit_log(node, lambda data: data[: data.rindex(b"TORN") - 1777] + b"garbled" * 99)
+    # As if the power had failed before the sync: the log keeps its size, and has noted nothing.
+    edit_log(node, lambda data: data[: data.rindex(b"TORN") - 1777].ljust(len(data), b"?"))
+    (node.data_dir / "begun").write_bytes(reach)
     db.save("later", 1)
     cluster.start()
     assert cluster.client(node).read("key").value == "TORN" * 1000

@@ -17,6 +17,8 @@ def test_grow_from_one_to_five_and_shrink_back(make_cluster):
     with Load(cluster.client()) as load:
         for name in "bcde":
             cluster.join(name, via=cluster.nodes[-1])
+            if name == "b":
+                cluster.rejoin(cluster["a"])
             load.progress()
         assert voters(cluster) == list("abcde")
 

@@ -84,17 +84,29 @@ def test_founders_wait_for_all_and_say_who_disagrees(make_cluster):
     assert cluster.client().save("key", 1)
 
 
-def test_an_emptied_sole_founder_rejoins_the_cluster_that_it_grew(make_cluster):
+def test_a_sole_founder_must_give_up_its_line_before_its_loss_can_be_survived(make_cluster):
     cluster = make_cluster(1)
     a = cluster["a"]
+    founding = list(a.options)
     cluster.client().save("key", "kept")
-    cluster.join("b")
-    cluster.join("c")
-    before = standing(a)
+    b, c = cluster.join("b"), cluster.join("c", wait=False)
+    for node in (a, c):
+        wait_for_log(node, f"restart a with `--join {b.address} --listen {a.address}`")
+    cluster.rejoin(a)
+
+    a.stop()
+    joining, a.options = a.options, founding
+    a.start()
+    assert a.wait(30) == 1 and "in place of --cluster" in a.log.splitlines()[-1]
+
+    before, a.options = standing(b), joining
+    for node in cluster:
+        node.kill()
     a.wipe()
+    a.start()
+    wait_for_log(a, f"Waiting for {b.address}")
     cluster.start()
-    after = standing(a)
-    assert after.cluster_id == before.cluster_id and after.member.id != before.member.id
+    assert standing(a).cluster_id == before.cluster_id
     assert cluster.client(a).read("key").value == "kept"
 
 

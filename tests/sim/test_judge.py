@@ -1,15 +1,15 @@
 """The judge passes a true record of a run, and objects to each kind of false one."""
 
-from types import SimpleNamespace
-
 import pytest
 from attrs import evolve
 
 from paxos.errors import Unavailable
+from paxos.host import InlineWorker
 from paxos.sim.cluster import Cluster
+from paxos.sim.disk import Folder
 from paxos.sim.judge import DRAFT, judge
 from paxos.sim.scheduler import Violation
-from paxos.storage.stored import write
+from paxos.storage.state import State
 
 
 @pytest.fixture
@@ -77,7 +77,12 @@ def test_a_call_that_ends_late(cluster):
 
 def test_a_replica_whose_state_differs(cluster):
     _, rows = cluster.audit.checkpoints[-1]
-    write(SimpleNamespace(write=lambda sealed, _: rows.update(sealed)), [(max(rows), b"other")])
+    folder = Folder()
+    folder.backend.rows = dict(rows)
+    state = State(folder.backend, InlineWorker())
+    state.table("heads").put(b"k", b"other")
+    state.checkpoint(state.checkpointed, lambda: None)
+    rows.update(folder.backend.rows)
     objects(cluster, "differs from the log's")
 
 

@@ -7,7 +7,6 @@ import attrs
 import pytest
 
 from paxos.host import InlineWorker
-from paxos.storage import folder as folder_module
 from paxos.storage.disk import Damage, RealDisk
 from paxos.storage.folder import Folder, FolderError, Identity, load_identity, save_identity
 from paxos.storage.log import AcceptorLog
@@ -43,11 +42,9 @@ def test_a_file_is_no_folder(tmp_path):
         Folder.open(tmp_path / "file")
 
 
-def test_another_format_is_named(monkeypatch):
+def test_another_format_is_named():
     disk = MemoryDisk()
-    with monkeypatch.context() as patch:
-        patch.setattr(folder_module, "FORMAT", 7)
-        save_identity(disk, ME)
+    save_identity(disk, attrs.evolve(ME, format=7))
     with pytest.raises(FolderError, match="format 7"):
         load_identity(disk)
 

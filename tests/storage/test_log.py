@@ -9,6 +9,7 @@ from paxos.host import InlineWorker
 from paxos.storage import segments
 from paxos.storage.disk import Damage, RealDisk
 from paxos.storage.log import AcceptorLog
+from paxos.storage.reach import BEGUN
 from support.storage import ManualClock, ManualWorker, MemoryDisk
 
 LOW, HIGH = Ballot(1, "a"), Ballot(2, "b")
@@ -164,11 +165,52 @@ def check_only_the_last_group_is_gone(disk):
     assert open_log(disk).votes[2] == (LOW, b"again")
 
 
-def test_a_last_group_cut_or_garbled_at_any_offset_is_dropped():
-    contents = before_and_after_a_last_group()[0].contents()
+def test_a_last_group_garbled_before_its_sync_is_dropped():
+    disk, _, before = before_and_after_a_last_group()
+    contents = disk.contents() | {BEGUN: before[BEGUN]}
     for offset in range(1024, contents[FIRST].rindex(b"x")):
-        check_only_the_last_group_is_gone(MemoryDisk({**contents, FIRST: contents[FIRST][:offset]}))
         check_only_the_last_group_is_gone(flipped(contents, FIRST, offset))
+        if offset >= len(before[FIRST]):  # The file had yet to grow.
+            torn = {**contents, FIRST: contents[FIRST][:offset]}
+            check_only_the_last_group_is_gone(MemoryDisk(torn))
+
+
+@pytest.mark.parametrize("power_cut", [False, True])
+def test_a_log_cut_at_any_offset_is_damage_unless_it_has_lost_nothing(power_cut, monkeypatch):
+    monkeypatch.setattr(segments, "SEGMENT_BYTES", 1 << 16)
+    disk = MemoryDisk()
+    log = open_log(disk)
+    append(log, range(1, 9))
+    log.accept(9, HIGH, b"vote")
+    sync(log)
+    contents = disk.contents() | ({BEGUN: disk.files[BEGUN].synced} if power_cut else {})
+    newest, outcomes = max(name for name in contents if name.startswith("log-")), set()
+    for size in range(len(contents[newest])):
+        try:
+            votes = open_log(MemoryDisk({**contents, newest: contents[newest][:size]})).votes
+        except Damage:
+            outcomes.add("damage")
+        else:
+            outcomes.add(votes[9])
+    assert outcomes == {"damage", (HIGH, b"vote")}
+
+
+def test_a_skip_leaves_the_records_under_it_to_be_listed():
+    disk = MemoryDisk()
+    log = open_log(disk)
+    append(log, [1])
+    log.learn(2, b"learnt")
+    log.release(2)
+    log.accept(5, HIGH, b"vote")
+    log.skip(7)
+    sync(log)
+    for each in (log, open_log(disk, 7)):
+        assert each.passed(2, EVERYTHING) == (7, [(2, None, b"learnt"), (5, HIGH, b"vote")])
+        assert each.passed(2, 1) == (4, [(2, None, b"learnt")])
+        assert each.passed(8, EVERYTHING) == (0, [])
+    append(log, range(8, 40))
+    log.trim(39)
+    assert log.passed(2, EVERYTHING) == (0, [])
 
 
 def test_the_sectors_of_a_last_group_may_land_in_any_order():
@@ -180,13 +222,12 @@ def test_the_sectors_of_a_last_group_may_land_in_any_order():
         check_only_the_last_group_is_gone(MemoryDisk({**before, FIRST: torn}))
 
 
-def test_after_a_tick_no_flipped_bit_passes_for_a_tear():
+def test_no_flipped_bit_passes_for_a_tear():
     disk = MemoryDisk()
     log = open_log(disk)
     append(log, range(1, 9))
     log.accept(9, HIGH, b"vote")
     sync(log)
-    log.tick()
     contents, found = disk.contents(), 0
     assert "log-0000000002" in contents
     for name, data in contents.items():
@@ -195,7 +236,7 @@ def test_after_a_tick_no_flipped_bit_passes_for_a_tear():
                 log = open_log(flipped(contents, name, offset))
             except Damage:
                 found += 1
-            else:  # Padding, or a marker.
+            else:  # Padding, or a note of the reach.
                 assert (log.promised, log.votes) == (HIGH, {9: (HIGH, b"vote")})
                 assert log.read(1, EVERYTHING) == [value_of(slot) for slot in range(1, 9)]
     assert found > sum(len(value_of(slot)) for slot in range(1, 9))

@@ -1,3 +1,4 @@
+import contextlib
 import mmap
 import os
 import resource
@@ -6,8 +7,10 @@ import threading
 from random import Random
 
 import pytest
+from lmdb.verify import verify
 
 from paxos.host import InlineWorker
+from paxos.storage import lmdb_backend, scrub
 from paxos.storage import snapshot as snapshot_module
 from paxos.storage import state as state_module
 from paxos.storage.disk import Damage
@@ -261,7 +264,8 @@ def test_with_no_room_there_is_an_error_and_the_old_state(reopen, during):
     assert state.checkpointed == 50
 
 
-def test_a_page_that_crashes_lmdb_is_damage_at_the_next_start(reopen, tmp_path):
+def test_a_page_that_crashes_lmdb_is_damage_at_the_next_start(reopen, tmp_path, monkeypatch):
+    monkeypatch.setattr(lmdb_backend, "QUICK_CHECK_BYTES", 0)
     fill(reopen(), b"value", 1)
     reopen.close()
     path = tmp_path / "a" / "state.mdb"
@@ -274,11 +278,11 @@ def test_a_page_that_crashes_lmdb_is_damage_at_the_next_start(reopen, tmp_path):
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         folder = Folder.open(path.parent)
         folder.record_crashes()
-        State(folder.backend, InlineWorker()).table("t").get(b"key-017")
+        State(folder.backend, ManualWorker()).table("t").get(b"key-017")
 
     assert in_child(work) == -signal.SIGBUS
     with pytest.raises(Damage, match="pages"):
-        reopen()
+        reopen(worker=ManualWorker())
 
 
 def test_a_crash_with_another_cause_costs_one_check(reopen, tmp_path):
@@ -317,3 +321,59 @@ def test_a_folder_closes_although_a_stopped_worker_left_a_transaction_open(reope
     thread.join()
     assert list(reopen().table("t").scan()) == rows_of(b"old")
     assert fill(reopen(), b"new", 2).checkpointed == 2
+
+
+def test_no_flipped_bit_in_a_page_of_a_stopped_state_gives_a_wrong_answer(reopen, tmp_path):
+    """Every bit that steers LMDB in a page's head, and some others; before and after a write."""
+    state = reopen()
+    for slot, tag in enumerate((b"old" * 30, b"new" * 30), 1):  # So that free pages look right.
+        state.table("t").put(b"large", tag * 100)
+        fill(state, tag, slot, count=90)
+    state.checkpoint(3, nothing)
+    expected = dict(state.table("t").scan())
+    reopen.close()
+    path, random, refused = tmp_path / "a" / "state.mdb", Random(1), 0
+    whole = path.read_bytes()
+    pages = range(0, len(whole), mmap.PAGESIZE)
+    bits = [8 * page + bit for page in pages for bit in range(8 * 10, 8 * 18)]
+    bits += [8 * (page + mmap.PAGESIZE) - random.randrange(1, 400) for page in list(pages) * 30]
+    bits += [8 * page + random.randrange(8 * 16, 8 * 152) for page in list(pages[:2]) * 100]
+    for bit in bits:
+        data = bytearray(whole)
+        data[bit // 8] ^= 1 << bit % 8
+        path.write_bytes(data)
+        try:
+            state = reopen()
+            assert {key: state.table("t").get(key) for key in expected} == expected
+            state.table("t").delete(b"key-050")
+            state.checkpoint(4, nothing)
+            assert dict(state.table("t").scan()) | {b"key-050": expected[b"key-050"]} == expected
+        except Damage:
+            refused += 1
+        reopen.close()
+    assert len(bits) // 5 < refused < len(bits)
+
+
+def test_pages_that_a_shrunken_record_keeps_are_not_damage(tmp_path):
+    backend = lmdb_backend.LmdbBackend(tmp_path)
+    for size in (40_000, 9000):
+        backend.write([(b"k", bytes(size))])
+    backend.commit()
+    backend.close()
+    assert len(verify(str(tmp_path / "state.mdb"), subdir=False)) == 3
+    lmdb_backend.LmdbBackend(tmp_path).close()
+
+
+@pytest.mark.parametrize("lost", [None, b"key-003", b"key-030"])
+def test_a_scrub_adds_up_the_rows_across_checkpoints(reopen, monkeypatch, tmp_path, lost):
+    monkeypatch.setattr(scrub, "SLICE_ROWS", 4)
+    state, random, ends = fill(reopen(), b"v", 1), Random(2), []
+    if lost:
+        state._backend.write([], [b"\1" + lost])
+    with pytest.raises(Damage, match="add up") if lost else contextlib.nullcontext():
+        for slot in range(2, 60):
+            key = b"key-%03d" % random.randrange(5, 28)
+            state.table("t").put(key, b"%d" % slot) if slot % 3 else state.table("t").delete(key)
+            state.checkpoint(slot, nothing)
+            state.scrub(ends.append)
+    assert sum(ends) == 0 if lost else sum(ends) > 3

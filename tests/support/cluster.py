@@ -134,6 +134,13 @@ class Cluster:
             self.settle()
         return node
 
+    def rejoin(self, node):
+        """Restart a founder with --join in place of its --cluster line."""
+        node.stop()
+        at = node.options.index("--cluster")
+        node.options[at : at + 2] = ["--join", self.addresses, "--listen", node.address]
+        self.start()
+
     def client(self, *nodes, **options):
         """A client of the given nodes, or of all; closed with the cluster."""
         client = self._connect(nodes, options)

@@ -16,11 +16,11 @@ NEWS_OF_A_SLOT = (Accept, Invalidate, Fetched)
 
 
 @contextmanager
-def story(size=3, **options):
+def story(size=3, clients=None, **options):
     """A settled cluster that a leads. `cluster.via[name]` is a registered client of one node."""
     with Cluster(size, **options) as cluster:
         cluster.form(leader="a")
-        cluster.via = {name: cluster.client(name) for name in cluster.hosts}
+        cluster.via = {name: cluster.client(name) for name in clients or cluster.hosts}
         for client in cluster.via.values():
             cluster.finish(client.save("k", "old"))
         cluster.run(TERM_S)
@@ -35,6 +35,13 @@ def save(cluster, name, value, key="k"):
 
 def read(cluster, name, key="k", **options):
     return cluster.finish(cluster.client(name).read(key, **options)).value
+
+
+def outrun_the_log(cluster, name="a"):
+    """Write until a replica that has missed all this needs a snapshot from this one."""
+    before = cluster[name].replica.executor.applied
+    while cluster[name].replica.log.first <= before + 1:
+        save(cluster, name, "x" * 1500, "filler")
 
 
 def impatient_client(cluster, name):

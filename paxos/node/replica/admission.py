@@ -273,8 +273,9 @@ class Admission:
 
     def changed(self, earlier: Membership) -> None:
         replica = self._replica
+        self._changed_at = replica.executor.applied
         if replica.membership.voters != earlier.voters:
-            self._changed_at, self._settled = replica.executor.applied, False
+            self._settled = False
             self.promoted.update(set(replica.membership.voters) - set(earlier.voters))
         if replica.id in replica.membership.retired:
             self._just_removed |= replica.id not in earlier.retired
