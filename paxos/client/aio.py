@@ -1,14 +1,17 @@
 """The asyncio client."""
 
 import asyncio
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, Self, TypeVar
 
 from paxos.client.base import BaseClient
-from paxos.client.core import CLOSED, HUNG_UP, Core
-from paxos.client.operation import Sleep, Steps, StreamSteps
+from paxos.client.core import CLOSED, Core
+from paxos.client.forks import blank_out, on_fork
+from paxos.client.link import HUNG_UP, Listener
+from paxos.client.operation import Call, Sleep, Steps, StreamSteps
 from paxos.client.stream import AsyncStream
 from paxos.errors import PaxosError, Unavailable
 from paxos.wire.address import Address
@@ -23,7 +26,8 @@ class AsyncClient(BaseClient):
 
     def _prepare(self) -> None:
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: dict[asyncio.Task[None], Steps[None] | None] = {}
+        self._callbacks: set[asyncio.Future[object]] = set()
 
     async def __aenter__(self) -> Self:
         return self
@@ -32,36 +36,60 @@ class AsyncClient(BaseClient):
         await self.close()
 
     async def close(self) -> None:
-        """Calls in progress fail."""
+        """Ends its sessions and locks. Calls in progress fail."""
+        await self._run(self._close())
+        if self._at_home():
+            others = self._tasks.keys() - {asyncio.current_task()}
+            await asyncio.gather(*others, asyncio.sleep(0), return_exceptions=True)
+
+    def _at_home(self) -> bool:
+        return self._loop is not None and self._loop is asyncio.get_running_loop()
+
+    def _disconnect(self) -> None:
         self._closed = True
-        if self._loop is asyncio.get_running_loop():
+        if self._at_home():
             self._core.close()
             for task in self._tasks:
                 task.cancel()
-            await asyncio.gather(*self._tasks, asyncio.sleep(0), return_exceptions=True)
+
+    def _move_to(self, loop: asyncio.AbstractEventLoop) -> None:
+        """For the first call, a second `asyncio.run`, or a forked child."""
+        left, self._loop, self._tasks = self._tasks, loop, {}
+        self._core = self._new_core(_LoopClock(loop), self._dial)
+        for steps in filter(None, left.values()):
+            steps.close()
+        on_fork(self)
+
+    def _leave_parent(self) -> None:
+        """The parent goes on with that core's calls, and its client id."""
+        self._loop, self._core.closed = None, True
 
     @staticmethod
     def _method(make_steps: Callable[..., Steps[Any]]) -> Callable[..., Any]:
         async def method(self: "AsyncClient", *args: Any, **kwargs: Any) -> Any:
             steps = make_steps(self, *args, **kwargs)
-            loop = asyncio.get_running_loop()
-            if loop is not self._loop:  # the first call, a second `asyncio.run`, or a forked child
-                self._loop, self._tasks = loop, set()
-                self._core = self._new_core(_LoopClock(loop), self._dial)
             try:
                 step = next(steps)
                 while True:
                     try:
+                        loop = asyncio.get_running_loop()
+                        if loop is not self._loop:
+                            self._move_to(loop)
                         if isinstance(step, Sleep):
                             result = None
-                            await asyncio.sleep(step.delay_s)
+                            await _sleep(step, loop)
                             if self._closed:
                                 raise Unavailable(CLOSED)
                         else:
                             future: asyncio.Future[Any] = asyncio.Future(loop=loop)
                             self._core.submit(step, partial(_settle, future))
                             result = await future
-                    except (PaxosError, asyncio.CancelledError) as error:
+                    except GeneratorExit:
+                        steps.close()
+                        raise
+                    except BaseException as error:
+                        if isinstance(error, asyncio.CancelledError) and isinstance(step, Call):
+                            self._core.withdraw(step)
                         step = steps.throw(error)
                     else:
                         step = steps.send(result)
@@ -73,22 +101,50 @@ class AsyncClient(BaseClient):
     # A coroutine that only awaited another would add to the cost of every call.
     _run = _method(lambda self, steps: steps)
 
-    def _stream(self, steps: StreamSteps[T]) -> AsyncStream[T]:
-        return AsyncStream(self, steps)
+    def _iterate(self, start: Callable[..., StreamSteps[T]]) -> AsyncStream[T]:
+        return AsyncStream(self, start)
 
     def _spawn(self, steps: Steps[None]) -> Callable[[], object]:
+        if not self._at_home():
+            self._move_to(asyncio.get_running_loop())
         task = asyncio.create_task(self._run(steps))
-        self._keep(task)
+        task.add_done_callback(lambda _: steps.close())  # it may be cancelled before it starts
+        self._keep(task, steps)
         return task.cancel
 
-    def _keep(self, task: "asyncio.Task[None]") -> None:
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+    def _spawn_awaitable(self, awaitable: Awaitable[object]) -> None:
+        task = asyncio.ensure_future(awaitable)
+        self._callbacks.add(task)
+        task.add_done_callback(self._callbacks.discard)
 
-    def _dial(self, address: Address, core: Core) -> "_Link":
-        link = _Link(core, address, self._credentials and self._credentials.client_context())
+    def _keep(self, task: "asyncio.Task[None]", steps: Steps[None] | None = None) -> None:
+        self._tasks[task] = steps
+        task.add_done_callback(self._forget)
+
+    def _forget(self, task: "asyncio.Task[None]") -> None:
+        self._tasks.pop(task, None)
+
+    def _dial(self, address: Address, listener: Listener) -> "_Link":
+        link = _Link(listener, address, self._credentials and self._credentials.client_context())
         self._keep(link.connecting)
         return link
+
+
+async def _sleep(step: Sleep, loop: asyncio.AbstractEventLoop) -> None:
+    future: asyncio.Future[None] = asyncio.Future(loop=loop)
+
+    def wake() -> None:
+        if not future.done() and not loop.is_closed():
+            future.set_result(None)
+
+    timer = loop.call_later(step.delay_s, wake) if step.delay_s < math.inf else None
+    try:
+        step.until.listen(wake)
+        await future
+    finally:
+        step.until.wakers.discard(wake)
+        if timer is not None:
+            timer.cancel()
 
 
 def _settle(future: "asyncio.Future[Any]", error: PaxosError | None, result: Any) -> None:
@@ -114,8 +170,8 @@ class _LoopClock:
 
 
 class _Link(asyncio.Protocol):
-    def __init__(self, core: Core, address: Address, tls: Any) -> None:
-        self._core: Core | None = core  # None once closed
+    def __init__(self, listener: Listener, address: Address, tls: Any) -> None:
+        self._listener: Listener | None = listener  # None once closed
         self._transport: Any = None
         self.connecting = asyncio.create_task(self._connect(address, tls))
 
@@ -127,24 +183,30 @@ class _Link(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = transport
-        if self._core is None:
+        if self._listener is None:
             self.close()
         else:
-            self._core.connected()
+            self._socket = transport.get_extra_info("socket")
+            on_fork(self)
+            self._listener.connected()
 
     def data_received(self, data: bytes) -> None:
-        if self._core is not None:
-            self._core.received(data)
+        if self._listener is not None:
+            self._listener.received(data)
 
     def connection_lost(self, error: Exception | None) -> None:
-        if self._core is not None:
-            self._core.lost(str(error or "") or HUNG_UP)
+        if self._listener is not None:
+            self._listener.lost(str(error or "") or HUNG_UP)
 
     def send(self, data: bytes) -> None:
         self._transport.write(data)
 
+    def _leave_parent(self) -> None:
+        self._listener = None
+        blank_out(self._socket)
+
     def close(self) -> None:
-        self._core = None
+        self._listener = None
         if self._transport is None:
             self.connecting.cancel()
         else:

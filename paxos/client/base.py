@@ -8,8 +8,11 @@ from random import SystemRandom
 from typing import TYPE_CHECKING, Any
 
 from paxos.client.coordination import Coordination
-from paxos.client.core import Core, Dial
+from paxos.client.core import Core
 from paxos.client.documents import Documents
+from paxos.client.identity import Trust
+from paxos.client.lease import end_all
+from paxos.client.link import Connect
 from paxos.client.operation import Admin, Read, Steps, Write, operation
 from paxos.errors import InvalidRequest
 from paxos.host import Clock
@@ -37,16 +40,31 @@ class BaseClient(Documents, Coordination):
         self.random = SystemRandom()  # has no state for a forked child to share
         self._credentials = None if tls_dir is None else _load_credentials(tls_dir)
         self._closed = False
+        self._leases = set()
+        self._trust = Trust(self.timeout)
         self._prepare()
 
     def _prepare(self) -> None:
         raise NotImplementedError
 
-    def _new_core(self, clock: Clock, dial: Dial) -> Core:
-        core = Core(self._addresses, self.timeout, clock, dial, self.random)
+    def _new_core(self, clock: Clock, connect: Connect) -> Core:
+        core = Core(
+            self._addresses, self.timeout, clock, self._trust.guard(clock, connect), self.random
+        )
         if self._closed:
             core.close()
         return core
+
+    def _close(self) -> Steps[None]:
+        self._closing = True
+        try:
+            yield from end_all(self._leases)
+        finally:
+            self._disconnect()
+
+    def _disconnect(self) -> None:
+        """Fail every call, now and later."""
+        raise NotImplementedError
 
     @operation
     def execute(self, command: object) -> Steps[Any]:

@@ -1,14 +1,17 @@
 """The blocking client. Each call does its I/O on the caller's thread, over a pooled connection."""
 
 import os
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from queue import Empty, SimpleQueue
 from typing import Any, Self, TypeVar
 
 from paxos.client.base import BaseClient
-from paxos.client.channel import Channel
+from paxos.client.channel import Channel, in_thread
 from paxos.client.core import CLOSED
-from paxos.client.operation import Call, Sleep, Steps, StreamSteps, until_emit
+from paxos.client.operation import Call, Flag, Sleep, Steps, StreamSteps
+from paxos.client.stream import BlockingStream
 from paxos.errors import PaxosError, Unavailable
 
 T = TypeVar("T")
@@ -20,11 +23,10 @@ class Client(BaseClient):
     _blocks = True
 
     def _prepare(self) -> None:
-        self._process = os.getpid()
         self._idle: list[Channel] = []
         self._busy: set[Channel] = set()
-        self._closing = threading.Event()
-        self._stops: set[threading.Event] = set()  # one for each background thread
+        self._hung_up = Flag()
+        self._process = os.getpid()  # last, or a child's other thread could use the old pool
 
     def __enter__(self) -> Self:
         return self
@@ -33,10 +35,21 @@ class Client(BaseClient):
         self.close()
 
     def close(self) -> None:
-        """Calls that other threads have in progress fail."""
+        """Ends its sessions and locks. Calls that other threads have in progress fail."""
+        self._run(self._close())
+
+    def _leave_parent(self) -> None:
+        """The parent goes on using those connections, and their client ids."""
+        inherited = self._idle
+        self._prepare()
+        for stale in inherited:
+            stale.close()
+
+    def _disconnect(self) -> None:
         self._closed = True
-        for stop in (self._closing, *self._stops.copy()):
-            stop.set()
+        if self._process != os.getpid():
+            self._leave_parent()
+        self._hung_up.set()
         for channel in self._busy.copy():
             channel.abandoned = True
         while channel_left := self._take_idle():
@@ -48,40 +61,36 @@ class Client(BaseClient):
         except IndexError:
             return None
 
-    def _perform(
-        self, step: Call | Sleep, stop: threading.Event | None
-    ) -> tuple[PaxosError | None, Any]:
+    def _perform(self, step: Call | Sleep, stop: Flag) -> tuple[PaxosError | None, Any]:
         if self._process != os.getpid():
-            # The parent goes on using those connections, and their client ids.
-            inherited = self._idle
-            self._prepare()
-            for stale in inherited:
-                stale.close()
+            self._leave_parent()
         if isinstance(step, Sleep):
-            return Unavailable(CLOSED) if (stop or self._closing).wait(step.delay_s) else None, None
+            if not self._closed:
+                _sleep(step.delay_s, step.until, stop)
+            return Unavailable(CLOSED) if self._closed else None, None
         channel = self._take_idle() or Channel(self._new_core, self._credentials)
-        self._busy.add(channel)
         try:
+            self._busy.add(channel)
             if self._closed:
                 channel.core.close()
             outcome = channel.call(step)
+            self._busy.discard(channel)
         except BaseException:
+            self._busy.discard(channel)
             channel.close()
             raise
-        finally:
-            self._busy.discard(channel)
         self._idle.append(channel)
         if self._closed:
-            self.close()
+            self._disconnect()
         return outcome
 
-    def _run(self, steps: Steps[T], stop: threading.Event | None = None) -> T:
+    def _run(self, steps: Steps[T]) -> T:
         try:
             step = next(steps)
             while True:
                 try:
-                    error, result = self._perform(step, stop)
-                except KeyboardInterrupt as interrupt:
+                    error, result = self._perform(step, self._hung_up)
+                except BaseException as interrupt:  # a signal's handler may raise anything
                     step = steps.throw(interrupt)  # an operation may have something to undo
                 else:
                     step = steps.send(result) if error is None else steps.throw(error)
@@ -89,18 +98,26 @@ class Client(BaseClient):
             value: T = end.value
             return value
 
-    def _stream(self, steps: StreamSteps[T]) -> Iterator[T]:
-        while (items := self._run(until_emit(steps))) is not None:
-            yield from items
+    def _iterate(self, start: Callable[..., StreamSteps[T]]) -> BlockingStream[T]:
+        return BlockingStream(self, start)
 
-    def _spawn(self, steps: Steps[None]) -> Callable[[], object]:
-        def run() -> None:
-            try:
-                self._run(steps, stop)
-            finally:
-                self._stops.discard(stop)
+    def _spawn(self, steps: Steps[None]) -> object:
+        return in_thread("paxos-session", partial(self._run, steps))
 
-        stop = threading.Event()
-        self._stops.add(stop)
-        threading.Thread(target=run, name="paxos-session", daemon=True).start()
-        return stop.set
+    def _spawn_awaitable(self, awaitable: Awaitable[object]) -> None:
+        import asyncio  # slow to import
+
+        in_thread("paxos-callback", lambda: asyncio.run(asyncio.wait_for(awaitable, None)))
+
+
+def _sleep(delay_s: float, *flags: Flag) -> None:
+    woken: SimpleQueue[None] = SimpleQueue()  # unlike an Event, it is safe against signals
+    wake = partial(woken.put, None)
+    try:
+        for flag in flags:
+            flag.listen(wake)
+        with suppress(Empty):
+            woken.get(timeout=delay_s)
+    finally:
+        for flag in flags:
+            flag.wakers.discard(wake)

@@ -6,12 +6,17 @@ import heapq
 import itertools
 import select
 import socket
+import sys
+import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from paxos.client.core import HUNG_UP, Core, Dial
+from paxos.client.core import Core
+from paxos.client.link import HUNG_UP, Connect, Listener
 from paxos.client.operation import Call
+from paxos.client.route import MAX_SILENCE_S
 from paxos.errors import PaxosError
 from paxos.host import Clock
 from paxos.limits import KIB
@@ -21,43 +26,48 @@ if TYPE_CHECKING:
     from paxos.tls import Credentials
 
 RECEIVE_BYTES = 96 * KIB  # more than a TLS record, so none is left half read; below malloc's mmap
+DIAL_POLL_S = 0.001
+
+
+def in_thread(name: str, work: Callable[[], object]) -> threading.Thread:
+    thread, handling = threading.Thread(target=work, name=name, daemon=True), sys.exception()
+    try:
+        thread.start()
+    except RuntimeError as error:
+        # A signal's exception can upset the mutex inside `start`, whose complaint then hides it.
+        cause = error.__context__
+        raise error if cause is None or cause is handling else cause from None
+    return thread
 
 
 class Channel:
-    """Serves as its core's clock and link. It carries one call at a time."""
+    """Serves as its core's clock, and makes its links. It carries one call at a time."""
 
     now = staticmethod(time.monotonic)
 
     def __init__(
-        self, new_core: Callable[[Clock, Dial], Core], credentials: Credentials | None
+        self, new_core: Callable[[Clock, Connect], Core], credentials: Credentials | None
     ) -> None:
         self._credentials = credentials
         self._soon: list[Callable[[], object]] = []
         self._timers: list[tuple[float, int, Callable[[], object]]] = []
         self._order = itertools.count()
-        self._target: Address | None = None
-        self._socket: socket.socket | None = None
-        self._poll = select.poll()
-        self._unsent = memoryview(b"")
-        self._would_block: tuple[type[OSError], ...] = (BlockingIOError,)
-        if credentials is not None:
-            from ssl import SSLWantReadError, SSLWantWriteError
-
-            self._would_block += (SSLWantReadError, SSLWantWriteError)
+        self._sockets = _Sockets()
+        self._target: _Link | None = None  # the core's own, until it is dialled
         self._outcome: tuple[PaxosError | None, Any] | None = None
         self.abandoned = False  # another thread may set this, to end the call
         self.core = new_core(self, self._dial)
 
     def call(self, call: Call) -> tuple[PaxosError | None, Any]:
         """Returns the call's error and result. After an exception the channel is of no use."""
-        if call.mode == "write" and self._socket is not None:
+        sockets, timers = self._sockets, self._timers
+        if call.mode == "write" and sockets.open:
             # Notice a node that hung up while we were idle, before the write is put in doubt.
-            self._wait(0)
+            sockets.wait(0)
         try:
             self.core.submit(call, self._finish)
         except PaxosError as error:
             return error, None
-        timers = self._timers
         while self._outcome is None:
             if self.abandoned:
                 self.core.close()
@@ -66,9 +76,11 @@ class Channel:
             elif (wait_s := timers[0][0] - self.now()) <= 0:
                 heapq.heappop(timers)[2]()
             elif self._target is not None:
-                self._connect(self._target, call.deadline - self.now())
+                link, self._target = self._target, None
+                link.dial(max(0.001, min(self.core.route.silence_s, call.deadline - self.now())))
+                link.report()
             else:
-                self._wait(wait_s)
+                sockets.wait(wait_s)
         outcome, self._outcome = self._outcome, None
         return outcome
 
@@ -81,68 +93,153 @@ class Channel:
         else:
             heapq.heappush(self._timers, (self.now() + delay_s, next(self._order), callback))
 
-    def _dial(self, address: Address, core: Core) -> Channel:
-        self._target = address
-        return self
+    def _dial(self, address: Address, listener: Listener) -> _Link:
+        link = _Link(self._sockets, address, listener, self._credentials)
+        if address == self.core.route.address:
+            self._target = link
+        else:
+            link.dial_aside()
+        return link
 
-    def _connect(self, address: Address, left_s: float) -> None:
-        self._target = None
+    def close(self) -> None:
+        for link in [*self._sockets.open.values(), *self._sockets.dialling]:
+            link.close()
+
+
+class _Sockets:
+    def __init__(self) -> None:
+        self.poll = select.poll()
+        self.open: dict[int, _Link] = {}
+        self.dialling: set[_Link] = set()  # on threads of their own
+
+    def wait(self, wait_s: float) -> None:
+        if self.dialling:
+            wait_s = min(wait_s, DIAL_POLL_S)
+            for dialling in self.dialling.copy():
+                dialling.report()
+        for descriptor, events in self.poll.poll(wait_s * 1000):
+            if link := self.open.get(descriptor):
+                if events & select.POLLOUT:
+                    link.write(was_blocked=True)
+                if events != select.POLLOUT:
+                    link.read()
+
+
+class _Link:
+    """An OSError without a number is not the socket's: a signal's handler raised it."""
+
+    def __init__(
+        self,
+        sockets: _Sockets,
+        address: Address,
+        listener: Listener,
+        credentials: Credentials | None,
+    ) -> None:
+        self._sockets = sockets
+        self._address = address
+        self._listener = listener
+        self._credentials = credentials
+        self._closed = False
+        self._dialled: list[socket.socket | OSError] = []  # whichever thread pops it has it
+        self._socket: socket.socket | None = None
+        self._unsent = memoryview(b"")
+        self._would_block: tuple[type[OSError], ...] = (BlockingIOError,)
+        if credentials is not None:
+            from ssl import SSLWantReadError, SSLWantWriteError
+
+            self._would_block += (SSLWantReadError, SSLWantWriteError)
+
+    def dial_aside(self) -> None:
+        """No call depends on this address, so none may wait for its name or its handshake."""
+        self._sockets.dialling.add(self)
         try:
-            timeout_s = max(0.001, min(self.core.route.silence_s, left_s))
-            connection = socket.create_connection(address, timeout_s)
+            in_thread("paxos-dial", self.dial)
+        except RuntimeError as error:  # as when the interpreter is exiting
+            self._dialled.append(OSError(str(error)))
+
+    def dial(self, timeout_s: float = MAX_SILENCE_S) -> None:
+        if self._closed:
+            return
+        late_at = time.monotonic() + timeout_s
+        try:
+            connection = socket.create_connection(self._address, timeout_s)
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if self._credentials is not None:
                 context = self._credentials.client_context()
-                connection = context.wrap_socket(connection, server_hostname=address.host)
+                connection = context.wrap_socket(connection, server_hostname=self._address.host)
+            connection.setblocking(False)
+            self._dialled.append(connection)
         except OSError as error:
-            self.core.lost(error.strerror or str(error), silent=isinstance(error, TimeoutError))
+            if error.errno is None and time.monotonic() < late_at:
+                raise
+            self._dialled.append(error)
+        if self._closed:
+            self._discard_dialled()
+
+    def report(self) -> None:
+        """Tell the listener how the dialling ended, if it has."""
+        if self._closed or not self._dialled:
             return
-        connection.setblocking(False)
-        self._socket = connection
-        self._poll.register(connection, select.POLLIN)
-        self.core.connected()
+        self._sockets.dialling.discard(self)
+        result = self._dialled.pop()
+        if isinstance(result, OSError):
+            self._listener.lost(result.strerror or str(result), isinstance(result, TimeoutError))
+        else:
+            self._socket = result
+            self._sockets.open[result.fileno()] = self
+            self._sockets.poll.register(result, select.POLLIN)
+            self._listener.connected()
 
     def send(self, data: bytes) -> None:
         self._unsent = memoryview(bytes(self._unsent) + data if self._unsent else data)
-        self._write(was_blocked=False)
+        self.write(was_blocked=False)
 
-    def _write(self, was_blocked: bool) -> None:
+    def write(self, was_blocked: bool) -> None:
         if self._socket is None:
             return
         try:
             while self._unsent:
                 self._unsent = self._unsent[self._socket.send(self._unsent) :]
         except self._would_block:
-            self._poll.modify(self._socket, select.POLLIN | select.POLLOUT)
+            self._sockets.poll.modify(self._socket, select.POLLIN | select.POLLOUT)
             return
-        except OSError:
+        except OSError as error:
+            if error.errno is None:
+                raise
             self._unsent = memoryview(b"")  # reading finds the error, and any last words
         if was_blocked:
-            self._poll.modify(self._socket, select.POLLIN)
+            self._sockets.poll.modify(self._socket, select.POLLIN)
 
-    def _wait(self, wait_s: float) -> None:
-        for _, events in self._poll.poll(wait_s * 1000):
-            if events & select.POLLOUT:
-                self._write(was_blocked=True)
-            if events != select.POLLOUT and self._socket is not None:
-                self._read(self._socket)
-
-    def _read(self, connection: socket.socket) -> None:
+    def read(self) -> None:
+        if self._socket is None:
+            return
         try:
-            data = connection.recv(RECEIVE_BYTES)
+            data = self._socket.recv(RECEIVE_BYTES)
         except self._would_block:
             return
         except OSError as error:
-            self.core.lost(error.strerror or str(error))
+            if error.errno is None:
+                raise
+            self._listener.lost(error.strerror or str(error))
             return
         if data:
-            self.core.received(data)
+            self._listener.received(data)
         else:
-            self.core.lost(HUNG_UP)
+            self._listener.lost(HUNG_UP)
 
     def close(self) -> None:
-        if self._socket is not None:
-            self._poll.unregister(self._socket)
-            self._socket.close()
-        self._socket = self._target = None
+        self._closed = True
+        self._sockets.dialling.discard(self)
+        self._discard_dialled()
+        connection, self._socket = self._socket, None
+        if connection is not None:
+            self._sockets.open.pop(connection.fileno(), None)
+            with suppress(KeyError):  # an exception may have come before it was registered
+                self._sockets.poll.unregister(connection)
+            connection.close()
         self._unsent = memoryview(b"")
+
+    def _discard_dialled(self) -> None:
+        with suppress(IndexError):
+            if isinstance(result := self._dialled.pop(), socket.socket):
+                result.close()

@@ -1,16 +1,15 @@
-"""Sessions, locks and leader election, once for all three clients.
-
-A session counts its time to live from when it *sent* its last successful renewal, less a margin
-for drift, and the cluster counts from no earlier. So a holder that is running learns of a loss
-before anyone else can get the lock. One that is paused cannot, which is what tokens are for.
-"""
+"""Sessions, locks and leader election, once for all three clients."""
 
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple, Self
+from contextvars import copy_context
+from functools import partial
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
+from paxos.client.caller import Caller
 from paxos.client.documents import decode_value, encode_value
+from paxos.client.lease import Lease
 from paxos.client.operation import (
     Emit,
     Front,
@@ -22,141 +21,169 @@ from paxos.client.operation import (
     operation,
     stream,
 )
-from paxos.errors import (
-    Conflict,
-    InvalidRequest,
-    LockLost,
-    NotFound,
-    OutcomeUnknown,
-    PaxosError,
-    Unavailable,
-)
+from paxos.errors import Conflict, InvalidRequest, LockLost, NotFound, PaxosError, Unavailable
 from paxos.limits import LONG_POLL_S
 
-TRUSTED_SHARE = 0.95  # of a time to live: clocks may run at slightly different rates
-RENEWALS_PER_TTL = 3
+DOORWAY_POLL_S = 0.01
+
+L = TypeVar("L", bound=Lease)
 
 
-class _Held:
-    """Use it in `with` for a `Client`, and in `async with` for the other two."""
+class _Held(Generic[L]):
+    """Use it in `with` for a `Client`, and in `async with` for the other two.
+
+    Below, `scoped` says that the call comes from such a block.
+    """
 
     _front: Front
 
-    def _begin(self) -> Steps[Self]:
+    def _new(self, scoped: bool) -> L:
         raise NotImplementedError
 
-    def _end(self) -> Steps[None]:
+    def _begin(self, lease: L) -> Steps[None]:
+        raise NotImplementedError
+
+    def _drop(self, scoped: bool) -> L | None:
+        """Drop the lease that the caller means, if any, and return it."""
         raise NotImplementedError
 
     def __enter__(self) -> Self:
         if not self._front._blocks:
             raise TypeError("this client does not block: use `async with`")
-        self._front._run(self._begin())
-        return self
+        return self._take(scoped=True)  # type: ignore[no-any-return]
 
     def __exit__(self, *error: object) -> None:
-        self._front._run(self._end())
+        self._leave(scoped=True)
 
     async def __aenter__(self) -> Self:
         if self._front._blocks:
             raise TypeError("this client blocks: use a plain `with`")
-        await self._front._run(self._begin())
-        return self
+        return await self._take(scoped=True)  # type: ignore[no-any-return]
 
     async def __aexit__(self, *error: object) -> None:
-        await self._front._run(self._end())
+        await self._leave(scoped=True)
+
+    def _take(self, scoped: bool) -> Any:
+        lease = self._new(scoped)
+        try:
+            return self._front._run(self._taking(lease))
+        except BaseException:  # a signal can strike between the steps, or after the last
+            lease.drop()
+            raise
+
+    def _taking(self, lease: L) -> Steps[Self]:
+        try:
+            yield from self._begin(lease)
+        except GeneratorExit:
+            lease.drop()
+            raise
+        except BaseException:
+            with suppress(PaxosError):
+                yield from lease.end(briefly=True)
+            raise
+        return self
+
+    def _leave(self, scoped: bool) -> Any:
+        try:
+            lease = self._drop(scoped)
+        except BaseException:  # from a signal, which must not leave it held
+            self._drop(scoped)
+            raise
+        return self._front._run(_leaving(lease))
 
 
-class Session(_Held):
+def _leaving(lease: Lease | None) -> Steps[None]:
+    if lease is not None:
+        yield from lease.end()
+
+
+def _in_this_context(callback: Callable[[], object]) -> Callable[[], object]:
+    if not callable(callback):
+        raise InvalidRequest(f"on_lost takes a function or a coroutine function, not {callback!r}")
+    return partial(copy_context().run, callback)
+
+
+class Session(_Held[Lease]):
     """Renewed in the background while open. Documents saved with `session=` end with it."""
 
-    id: int
-
-    def __init__(self, front: Front, ttl: float, prefix: str) -> None:
+    def __init__(self, front: Front, lease: Lease) -> None:
         self._front = front
-        self.prefix = prefix
-        self.ttl = ttl
-        self._state = "new"  # then "open", then "closed" or "lost"
-        self._trusted_until = math.inf
-        self._on_lost: list[Callable[[], object]] = []
+        self.prefix = lease.prefix
+        self.ttl = lease.ttl
+        self._lease = lease
+        self._opened = lease.state != "new"
+        self._openers: set[Lease] = set()
+        self._on_lost: list[Callable[[], object]] = []  # given before it opened
+
+    @property
+    def id(self) -> int:
+        return self._lease.id
 
     def open(self) -> Any:
         """Like `close`, this blocks or gives something to await, according to the client."""
-        return self._front._run(self._begin())
+        return self._take(scoped=False)
 
     def close(self) -> Any:
-        return self._front._run(self._end())
+        return self._leave(scoped=False)
 
     @property
     def lost(self) -> bool:
         """True, for good, once the cluster may have ended the session against our will."""
-        if self._state == "open" and (
-            self._front._closed or self._front._now() >= self._trusted_until
-        ):
-            self._state = "lost"
-        return self._state == "lost"
+        return self._lease.lost
 
     def on_lost(self, callback: Callable[[], object]) -> None:
         """Call `callback` once on loss. A `Client` calls it on a background thread."""
-        self._on_lost.append(callback)
-        self._tell()
+        (self._lease.on_lost if self._opened else self._on_lost.append)(_in_this_context(callback))
 
-    def _tell(self) -> None:
-        while self.lost:
-            try:
-                callback = self._on_lost.pop(0)
-            except IndexError:
-                return
-            callback()
+    def _new(self, scoped: bool) -> Lease:
+        return Lease(self._front, self.ttl, self.prefix)
 
-    def _begin(self) -> Steps[Self]:
-        if self._state != "new":
+    def _begin(self, lease: Lease) -> Steps[None]:
+        if self._opened or not _admit(lease, self._openers):
             raise InvalidRequest("a session opens only once: ask the client for another")
-        sent_at = self._front._now()
-        self.id = yield Write(["open_session", self.ttl, self.prefix])
-        if self._front._now() - sent_at > self.ttl / RENEWALS_PER_TTL:
-            # Opening waited out an election, say. Nothing depends on the session yet.
-            sent_at = self._front._now()
-            yield Write(["renew", self.id, self.prefix])
-        self._trusted_until = sent_at + self.ttl * TRUSTED_SHARE
-        self._state = "open"
-        self._stop_renewing = self._front._spawn(self._keep_alive(sent_at))
-        return self
+        self._lease = lease
+        yield from lease.open()
+        self._opened = True
+        while self._on_lost:
+            lease.on_lost(self._on_lost.pop(0))
 
-    def _keep_alive(self, sent_at: float) -> Steps[None]:
-        now = self._front._now
-        try:
-            while True:
-                yield Sleep(max(0, sent_at + self.ttl / RENEWALS_PER_TTL - now()))
-                if self.lost or self._state != "open":
-                    return
-                sent_at = now()
-                yield Write(
-                    ["renew", self.id, self.prefix], max(self._trusted_until - sent_at, 1e-3)
-                )
-                self._trusted_until = sent_at + self.ttl * TRUSTED_SHARE
-        except PaxosError:
-            pass
-        finally:
-            if self._state == "open":
-                self._state = "lost"
-            self._tell()
-
-    def _end(self) -> Steps[None]:
-        if self._state in ("new", "closed"):
-            return
-        if not self.lost:
-            self._state = "closed"
-            self._stop_renewing()
-        with suppress(Unavailable, OutcomeUnknown):  # unrenewed, it ends anyway
-            yield Write(["close_session", self.id, self.prefix])
+    def _drop(self, scoped: bool) -> Lease:
+        self._lease.drop()
+        return self._lease
 
 
-class Lock(_Held):
-    """A fair lock. `token` rises from holder to holder; `fence=lock` makes a write depend on it."""
+def _admit(lease: L, inside: set[L]) -> bool:
+    """Let it in if nobody else is. This takes no mutex, which a signal or a fork could strand."""
+    inside.add(lease)
+    for other in inside - {lease}:
+        if not (other.dropped or other.inherited):
+            inside.discard(lease)
+            return False
+        inside.discard(other)
+    return True
+
+
+class _Hold(Lease):
+    """One request for a lock. Each has its own session, and its own place in the queue."""
 
     token: int
-    session: Session
+    caller: Caller
+    scoped = False
+    granted = False
+    released = False
+    blocks = 0  # how many `with` blocks on this lock its caller is in
+
+    @property
+    def holding(self) -> bool:
+        return self.granted and not (self.dropped or self.inherited)
+
+
+class Lock(_Held[_Hold]):
+    """A fair lock. `token` rises from holder to holder; `fence=lock` makes a write depend on it.
+
+    Threads or tasks that share the object take turns. To each, `token` and `lost` tell of its own
+    latest turn, and to one that has had none, of the present holder's.
+    """
 
     def __init__(
         self, front: Front, name: str, ttl: float, wait: float | None, value: bytes
@@ -165,67 +192,113 @@ class Lock(_Held):
             raise InvalidRequest(f"wait is a number of seconds or None, not {wait!r}")
         self._front = front
         self.name = name
-        self.session = Session(front, ttl, name)
         self._wait_s = math.inf if wait is None else wait
         self._value = value
+        self._holder = self._latest = _Hold(front, ttl, name)
+        self._inside: set[_Hold] = set()
+        self._on_lost: list[Callable[[], object]] = []  # for the next hold
 
     def acquire(self) -> Any:
         """Like `release`, this blocks or gives something to await, according to the client."""
-        return self._front._run(self._begin())
+        return self._take(scoped=False)
 
     def release(self) -> Any:
-        return self._front._run(self._end())
+        return self._leave(scoped=False)
+
+    @property
+    def token(self) -> int:
+        return self._meant().token
+
+    @property
+    def session(self) -> Session:
+        return Session(self._front, self._meant())
 
     @property
     def lost(self) -> bool:
         """True once someone else may hold the lock, though we did not release it."""
-        return self.session.lost
+        return self._meant().lost
 
     def on_lost(self, callback: Callable[[], object]) -> None:
         """Call `callback` once if this hold is lost. A `Client` calls it on another thread."""
-        self.session.on_lost(callback)
+        hold = self._meant()
+        begun = hold.lost or (hasattr(hold, "id") and not hold.dropped)
+        (hold.on_lost if begun else self._on_lost.append)(_in_this_context(callback))
 
-    def _begin(self) -> Steps[Self]:
-        if self.session._state != "new":
-            if self.session._state == "open" and not self.lost:
-                raise InvalidRequest(f"this object already holds the lock {self.name!r}")
-            self.session = Session(self._front, self.session.ttl, self.name)
+    def _own(self) -> _Hold | None:
+        caller = Caller.nearest()
+        return caller.holds.get(self) if caller else None
+
+    def _meant(self) -> _Hold:
+        return self._own() or (self._holder if self._holder.holding else self._latest)
+
+    def _new(self, scoped: bool) -> _Hold:
+        own = self._own()
+        if own and own.lost and (not own.scoped or own.caller.is_running()):
+            own.drop()  # to ask again is to give up the hold that was lost
+        hold = _Hold(self._front, self._latest.ttl, self.name)
+        hold.caller, hold.scoped = Caller.this(), scoped
+        if own and own.caller is hold.caller:
+            hold.blocks = own.blocks
+        if not (own and own.caller is hold.caller and own.holding):
+            hold.caller.holds[self] = hold
+        self._latest = hold
+        return hold
+
+    def _begin(self, hold: _Hold) -> Steps[None]:
+        holder = self._holder
+        one_job = hold.scoped or holder.scoped or not self._front._has_callbacks
+        if holder.holding and one_job and holder.caller.is_running():
+            raise InvalidRequest(f"this thread or task already holds the lock {self.name!r}")
         give_up_at = self._front._now() + self._wait_s
         try:
-            yield from self.session._begin()
-            joined = [self.session.id, self.session.prefix]
-            self.token = yield Write(["acquire", self.name, joined, self._value])
-            yield from self._await_turn(give_up_at)
-        except GeneratorExit:
-            raise
-        except BaseException as error:  # a cancelled waiter must not keep its place either
-            yield from self._end()
-            if isinstance(error, NotFound):
-                raise self._expired() from None
-            raise
-        return self
+            yield from hold.open()
+            hold.token = yield Write(["acquire", self.name, [hold.id, self.name], self._value])
+            yield from self._await_turn(hold, give_up_at)
+        except NotFound:
+            raise self._expired() from None
+        hold.granted = True
+        hold.blocks += hold.scoped
+        self._holder = self._latest = hold
+        # A Deferred's callbacks run in the context that fires it, not in the one that asked.
+        for caller in (hold.caller, Caller.this()):
+            caller.holds[self] = hold
+        while self._on_lost:
+            hold.on_lost(self._on_lost.pop(0))
 
-    def _await_turn(self, give_up_at: float) -> Steps[None]:
-        turn = ["turn", self.name, self.token]
+    def _await_turn(self, hold: _Hold, give_up_at: float) -> Steps[None]:
+        turn = ["turn", self.name, hold.token]
         held = False
-        while not held and not self.lost:
+        while not (hold.lost or hold.dropped):
+            if held and _admit(hold, self._inside):
+                return
             left_s = give_up_at - self._front._now()
             if left_s <= 0:
-                holder = yield Read(["holder", self.name])
-                if not (held := bool(holder) and holder[0] == self.token):
+                holder = None if held else (yield Read(["holder", self.name]))
+                if not (held := bool(holder and holder[0] == hold.token)):
                     raise Conflict(f"the lock {self.name!r} is held by another", key=self.name)
+            elif held:  # One who shares this object has lost the lock, and is still inside.
+                yield Sleep(DOORWAY_POLL_S)
             else:
                 patient = left_s > self._front.timeout + LONG_POLL_S
                 with suppress(Unavailable):  # the session decides when to give up
                     held = yield Read(turn, patient=patient, timeout_s=None if patient else left_s)
-        if self.lost:
-            raise self._expired()
+        raise self._expired()
 
     def _expired(self) -> LockLost:
         return LockLost(f"the session ended while waiting for the lock {self.name!r}")
 
-    def _end(self) -> Steps[None]:
-        return self.session._end()
+    def _drop(self, scoped: bool) -> _Hold | None:
+        """The caller's own hold comes first. One without may let go for another."""
+        own, holder = self._own(), self._holder
+        if own and (own.blocks or not (scoped or own.scoped or own.released)):
+            hold = own
+        elif holder.holding and (own is None or holder.scoped == scoped):
+            hold = holder
+        else:
+            return None
+        hold.drop()
+        hold.released, hold.blocks = True, max(0, hold.blocks - scoped)
+        return hold
 
 
 class Leader(NamedTuple):
@@ -239,7 +312,7 @@ class Coordination(Front):
 
         Its documents must lie under `prefix`, which a confined certificate has to give.
         """
-        return Session(self, ttl, prefix)
+        return Session(self, Lease(self, ttl, prefix))
 
     def lock(self, name: str, ttl: float = 10.0, *, wait: float | None = None) -> Lock:
         """A lock, not yet taken. Taking it raises `Conflict` after `wait` seconds in the queue."""
@@ -257,14 +330,15 @@ class Coordination(Front):
         return _leader((yield Read(["holder", name])))
 
     @stream
-    def leaders(self, name: str) -> StreamSteps[Leader | None]:
+    def leaders(self, name: str, *, _place: Any = None) -> StreamSteps[Leader | None]:
         """The holder now, and again after each change. A very brief one may be skipped."""
-        holder = yield Read(["holder", name])
+        if _place is None:
+            holder = yield Read(["holder", name])
+            yield Emit([_leader(holder)], _place := [holder])
         while True:
-            yield Emit([_leader(holder)])
-            seen = holder
-            while holder == seen:
-                holder = yield Read(["holder", name, seen[0] if seen else 0], patient=True)
+            [seen] = _place
+            holder = yield Read(["holder", name, seen[0] if seen else 0], patient=True)
+            yield Emit([] if holder == seen else [_leader(holder)], _place := [holder])
 
 
 def _leader(holder: list[Any] | None) -> Leader | None:

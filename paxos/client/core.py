@@ -10,10 +10,11 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
 from random import Random
-from typing import Any, Protocol
+from typing import Any
 
 import msgpack
 
+from paxos.client.link import Link
 from paxos.client.operation import Call
 from paxos.client.route import Route
 from paxos.errors import (
@@ -53,21 +54,10 @@ WINDOW_BYTES = 16 * MIB  # of writes in flight
 PARTING_S = 1.0  # how long a node that has refused gets to account for the other writes
 WATCHER_JITTER_S = 0.1
 CLOSED = "the client is closed"
-HUNG_UP = "it closed the connection"
 
 _READS = {mode: opening("read", mode) for mode in READ_MODES}
 
 Done = Callable[[PaxosError | None, Any], object]
-
-
-class Link(Protocol):
-    """A connection. It reports to `connected`, `received` and `lost`: later, never after close."""
-
-    def send(self, data: bytes) -> None: ...
-
-    def close(self) -> None: ...
-
-
 Dial = Callable[[Address, "Core"], Link]
 
 
@@ -138,6 +128,10 @@ class Core:
         if not self._ticking:
             self._tick_soon(now)
 
+    def withdraw(self, call: Call) -> None:
+        """Nobody wants this call now. It runs out of time at the next tick."""
+        call.deadline = self._next_deadline = -math.inf
+
     def close(self) -> None:
         self.closed = True
         self._hang_up()
@@ -184,7 +178,7 @@ class Core:
     def _flush(self) -> None:
         self._flush_due = False
         if self._link is None:
-            if not self._backing_off and any(self._queued.values()):
+            if not (self._backing_off or self.closed) and any(self._queued.values()):
                 self._dialled_at = self._clock.now()
                 self._link = self._dial(self.route.address, self)
         elif self._welcomed and not self._parting:

@@ -300,12 +300,14 @@ class Documents(Front):
         return revision
 
     @stream
-    def history(self, key: str, *, consistency: str = "current") -> StreamSteps[Document]:
+    def history(
+        self, key: str, *, consistency: str = "current", _place: int | None = None
+    ) -> StreamSteps[Document]:
         """The kept versions of a document, deletions too, newest first."""
-        at = None
+        at = _place
         while True:
             rows, at = yield Read(("history", key, at), consistency)
-            yield Emit([_document(key, *row) for row in rows])
+            yield Emit([_document(key, *row) for row in rows], at)
             if at is None:
                 return
 
@@ -317,17 +319,17 @@ class Documents(Front):
         after: int | None = None,
         selector: str | None = None,
         exact: bool = False,
+        _place: Any = None,
     ) -> StreamSteps[Document]:
         """Every change after a revision, in order, without end. `exact` watches just one key."""
         options = _options(selector=selector, exact=exact)
         # Only this first request may fail for want of a cluster, so a wrong address shows.
-        latest, _ = yield Read(("watch", prefix, None, options))
-        if after is None:
+        latest, rows = _place or (yield Read(("watch", prefix, None, options)))
+        if after is None or _place:
             after = latest
         while True:
+            yield Emit([_document(*row) for row in rows], (after, ()))
             after, rows = yield from _poll(self, ("watch", prefix, after, options))
-            if rows:
-                yield Emit([_document(*row) for row in rows])
 
     @operation
     def retention(self) -> Steps[dict[str, int]]:
@@ -351,16 +353,14 @@ class Documents(Front):
 
     @stream
     def records(
-        self, log: str, *, start: int | None = None, follow: bool = False
+        self, log: str, *, start: int | None = None, follow: bool = False, _place: Any = None
     ) -> StreamSteps[Record]:
         """A log's records from a position, or its oldest; with `follow`, future ones too."""
-        seen, position, values, end = yield Read(("records", log, start))
+        seen, position, values, end = _place or (yield Read(("records", log, start)))
         while True:
-            if values:
-                yield Emit(
-                    [Record(*each) for each in enumerate(map(decode_value, values), position)]
-                )
+            page = [Record(*each) for each in enumerate(map(decode_value, values), position)]
             position += len(values)
+            yield Emit(page, (seen, position, (), end))
             if position >= end and not follow:
                 return
             query = ("records", log, position, {"wait": follow, "seen": seen})
@@ -385,13 +385,14 @@ class Documents(Front):
         selector: str | None = None,
         at: int | None = None,
         consistency: str = "current",
+        _place: Any = None,
     ) -> StreamSteps[Document]:
         """The documents under a prefix, in key order, all as of one revision."""
-        start = None
+        at, start = _place or (at, None)
         while True:
             options = _options(selector=selector, at=at, start=start)
             at, rows, start = yield Read(("list", prefix, options), consistency)
             if rows:
-                yield Emit([_document(*row) for row in rows])
+                yield Emit([_document(*row) for row in rows], start and (at, start))
             if start is None:
                 return

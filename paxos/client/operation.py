@@ -7,13 +7,16 @@
             return total
 
 Each `yield` gives back the call's result or raises its error. One operation uses another with
-`yield from Counters.add.steps(self, name)`. A `@stream` also yields `Emit(items)`.
+`yield from Counters.add.steps(self, name)`.
+
+A `@stream` only reads, and also yields `Emit(items, place)`. If an exception ends it, it is called
+again with the last place as `_place`, and must go on from there.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator
-from functools import wraps
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Iterator
+from functools import partial, wraps
 from random import Random
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
     from paxos.client.aio import AsyncClient
     from paxos.client.blocking import Client
     from paxos.client.deferred import TwistedClient
+    from paxos.client.lease import Lease
     from paxos.client.stream import AsyncStream
 
 P = ParamSpec("P")
@@ -89,23 +93,50 @@ class Admin(Call):
         self.timeout_s = timeout_s
 
 
+class Flag:
+    """Once it is set, it ends every `Sleep` that names it. Any thread or signal may set it."""
+
+    def __init__(self) -> None:
+        self.is_set = False
+        self.wakers: set[Callable[[], object]] = set()
+
+    def set(self) -> None:
+        self.is_set = True
+        for wake in self.wakers.copy():
+            wake()
+
+    def listen(self, wake: Callable[[], object]) -> None:
+        """`wake` may be called more than once. Take it out of `wakers` afterwards."""
+        self.wakers.add(wake)
+        if self.is_set:
+            wake()
+
+
 class Sleep:
-    def __init__(self, delay_s: float) -> None:
+    def __init__(self, delay_s: float, until: Flag | None = None) -> None:
         self.delay_s = delay_s
+        self.until = until or Flag()
 
 
 class Emit(Generic[T]):
-    """Hands items to a stream's consumer. The stream goes on when they have all been taken."""
+    """Hands items to a stream's consumer. The stream goes on when they have all been taken.
 
-    def __init__(self, items: Iterable[T]) -> None:
+    `place` is what the stream needs in order to go on after them, or None if they are its last.
+    """
+
+    def __init__(self, items: Iterable[T], place: object) -> None:
         self.items = items
+        self.place = place
+
+    def __iter__(self) -> Iterator[T]:
+        return iter(self.items)
 
 
 Steps = Generator[Call | Sleep, Any, T]
 StreamSteps = Generator[Call | Sleep | Emit[T], Any, None]
 
 
-def until_emit(steps: StreamSteps[T]) -> Steps[Iterable[T] | None]:
+def until_emit(steps: StreamSteps[T]) -> Steps[Emit[T] | None]:
     """Run a stream as far as its next items. None means that it has ended."""
     try:
         step = next(steps)
@@ -118,7 +149,7 @@ def until_emit(steps: StreamSteps[T]) -> Steps[Iterable[T] | None]:
                 step = steps.send(result)
     except StopIteration:
         return None
-    return step.items
+    return step
 
 
 class Front:
@@ -126,15 +157,22 @@ class Front:
 
     timeout: float
     random: Random
+    _leases: set[Lease]  # those that the cluster may still have
+    _closing = False  # its sessions are over, though it may still be telling the cluster
     _closed: bool
     _blocks = False
+    _has_callbacks = False  # so calls from one context may belong to different jobs
 
     def _now(self) -> float:
         """Seconds on a clock that never steps, and counts a suspension where it can."""
         return steady_now()
 
-    def _spawn(self, steps: Steps[None]) -> Callable[[], object]:
-        """Run `steps` in the background. Returns a way to interrupt them."""
+    def _spawn(self, steps: Steps[None]) -> object:
+        """Run `steps` in the background."""
+        raise NotImplementedError
+
+    def _spawn_awaitable(self, awaitable: Awaitable[object]) -> None:
+        """Run the program's own coroutine in the background. It may outlive the client."""
         raise NotImplementedError
 
     def _run(self, steps: Steps[Any]) -> Any:
@@ -142,6 +180,10 @@ class Front:
 
     def _stream(self, steps: StreamSteps[Any]) -> Any:
         raise NotImplementedError
+
+    def _iterate(self, start: Callable[..., StreamSteps[Any]]) -> Any:
+        """A front whose streams outlast exceptions keeps `start`, to call it again."""
+        return self._stream(start())
 
     @staticmethod
     def _method(steps: Callable[..., Steps[Any]]) -> Callable[..., Any]:
@@ -194,6 +236,6 @@ class stream(Generic[P, T]):
 
         @wraps(self.steps)
         def method(*args: Any, **kwargs: Any) -> Any:
-            return front._stream(self.steps(front, *args, **kwargs))
+            return front._iterate(partial(self.steps, front, *args, **kwargs))
 
         return method

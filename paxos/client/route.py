@@ -27,6 +27,10 @@ class Route:
         return self._addresses[0]
 
     @property
+    def addresses(self) -> list[Address]:
+        return list(self._addresses)
+
+    @property
     def silence_s(self) -> float:
         """Grows with distance, and with each false alarm, so that a slow node is still usable."""
         least_s = SILENCE_S if len(self._addresses) > 1 else LONE_SILENCE_S

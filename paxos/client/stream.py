@@ -1,32 +1,95 @@
-"""A listing or a watch, for the two clients that do not block."""
+"""A listing or a watch. After any exception or cancellation, it goes on where it was."""
 
-from collections.abc import Generator, Iterator
+import math
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
 from typing import Any, Generic, Self, TypeVar
 
-from paxos.client.operation import Front, Steps, StreamSteps, until_emit
+from paxos.client.operation import Flag, Front, Sleep, Steps, StreamSteps, until_emit
 
 T = TypeVar("T")
 
 
-class AsyncStream(Generic[T]):
-    """Take the items one by one with `async for`, or all of them as a list with `await`."""
-
-    def __init__(self, front: Front, steps: StreamSteps[T]) -> None:
+class _Stream(Generic[T]):
+    def __init__(self, front: Front, start: Callable[..., StreamSteps[T]]) -> None:
         self._front = front
-        self._steps = steps
+        self._start = start
+        self._steps: StreamSteps[T] | None = start()
         self._items: Iterator[T] = iter(())
+        self._place: object = None
+        self._over = False  # nothing follows `_items`
+
+    def _turn_page(self) -> Steps[None]:
+        # Should anything be raised, the generator is forgotten, and the next starts at `_place`.
+        steps, self._steps = self._steps, None
+        steps = steps or self._start(_place=self._place)
+        page = yield from until_emit(steps)
+        items, place = (iter(page), page.place) if page else (iter(()), None)
+        if not self._over:
+            # One statement with no call in it, so no signal can part the items from their place.
+            self._items, self._place, self._over = items, place, place is None
+            self._steps = steps
+
+    def _stop(self) -> None:
+        self._items, self._over, self._steps = iter(()), True, None
+
+
+class BlockingStream(_Stream[T]):
+    def __init__(self, front: Front, start: Callable[..., StreamSteps[T]]) -> None:
+        super().__init__(front, start)
+        self._turning = threading.RLock()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> T:
+        while True:
+            items = self._items
+            # Python looks for signals after a call such as `next`, when the item would be lost.
+            for item in items: return item  # noqa: E701  # fmt: skip
+            with self._turning:
+                if items is self._items:  # else another thread has turned the page
+                    if self._over:
+                        raise StopIteration
+                    self._front._run(self._turn_page())
+
+    def close(self) -> None:
+        self._stop()
+
+
+class _Fetch:
+    """A page on its way."""
+
+    def __init__(self) -> None:
+        self.done = Flag()
+        self.error: Exception | None = None
+        self.cancel: Any = None
+
+
+class AsyncStream(_Stream[T]):
+    """Take the items one by one with `async for`, or all of them as a list with `await`.
+
+    A page is fetched in the background, so a caller that keeps timing out still gets it.
+    """
+
+    def __init__(self, front: Front, start: Callable[..., StreamSteps[T]]) -> None:
+        super().__init__(front, start)
+        self._fetch: _Fetch | None = None
+        self._gathered: deque[T] = deque()  # by a `collect` that has not returned them
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> T:
         while True:
+            if self._gathered:
+                return self._gathered.popleft()
             for item in self._items:
                 return item
-            items = await self._front._run(until_emit(self._steps))
-            if items is None:
+            if self._over:
                 raise StopAsyncIteration
-            self._items = iter(items)
+            await self._front._run(self._await_page())
 
     def __await__(self) -> Generator[Any, Any, list[T]]:
         items: list[T] = yield from self.collect().__await__()
@@ -37,10 +100,35 @@ class AsyncStream(Generic[T]):
         return self._front._run(self._rest())
 
     async def aclose(self) -> None:
-        self._steps.close()
+        self._stop()
+        self._gathered.clear()
+        if self._fetch is not None:
+            self._fetch.cancel()
 
     def _rest(self) -> Steps[list[T]]:
-        found = list(self._items)
-        while (items := (yield from until_emit(self._steps))) is not None:
-            found += items
-        return found
+        while True:
+            self._gathered += self._items
+            if self._over:
+                found, self._gathered = list(self._gathered), deque()
+                return found
+            yield from self._await_page()
+
+    def _await_page(self) -> Steps[None]:
+        fetch = self._fetch
+        if fetch is None or fetch.done.is_set:
+            fetch = self._fetch = _Fetch()
+            steps = self._fetching(fetch)
+            next(steps)
+            fetch.cancel = self._front._spawn(steps)
+        yield Sleep(math.inf, fetch.done)
+        if fetch.error is not None and not self._over:
+            raise fetch.error
+
+    def _fetching(self, fetch: _Fetch) -> Steps[None]:
+        try:
+            yield Sleep(0)  # never performed: it puts us inside the `try` from the start
+            yield from self._turn_page()
+        except Exception as error:
+            fetch.error = error
+        finally:
+            fetch.done.set()

@@ -13,6 +13,8 @@ from twisted.python.failure import Failure
 
 from paxos.client.core import Core
 from paxos.client.documents import Documents
+from paxos.client.identity import Trust
+from paxos.client.link import Listener
 from paxos.client.operation import Call, Emit, Sleep
 from paxos.errors import PaxosError
 from paxos.sim.scheduler import Process
@@ -57,7 +59,8 @@ class Client(Documents):
         self.process = Process(cluster.scheduler, name)
         self._cluster = cluster
         nodes = [parse_address(address) for address in addresses]
-        self._core = Core(nodes, timeout_s, self.process, self._dial, self.random)
+        dial = Trust(timeout_s).guard(self.process, self._dial)
+        self._core = Core(nodes, timeout_s, self.process, dial, self.random)
 
     def run(self, steps: Generator[Any, Any, Any]) -> Task:
         task = Task()
@@ -111,8 +114,8 @@ class Client(Documents):
         record = Record(self.name, call.mode, call.body, called, len(log), call.deadline)
         self._cluster.history.append(record)
 
-    def _dial(self, address: Address, core: Core) -> _Link:
-        link = _Link(core)
+    def _dial(self, address: Address, listener: Listener) -> _Link:
+        link = _Link(listener)
         self._cluster.network.connect(self.process, str(address), link, link.lost)
         return link
 
@@ -120,30 +123,30 @@ class Client(Documents):
 class _Link(Protocol):
     transport: Any
 
-    def __init__(self, core: Core) -> None:
-        self._core: Core | None = core
+    def __init__(self, listener: Listener) -> None:
+        self._listener: Listener | None = listener
 
     def connectionMade(self) -> None:
-        if self._core is None:
+        if self._listener is None:
             self.close()
         else:
-            self._core.connected()
+            self._listener.connected()
 
     def dataReceived(self, data: bytes) -> None:
-        if self._core is not None:
-            self._core.received(data)
+        if self._listener is not None:
+            self._listener.received(data)
 
     def connectionLost(self, reason: Failure = connectionDone) -> None:
         self.lost("the connection was lost")
 
     def lost(self, reason: str) -> None:
-        if self._core is not None:
-            self._core.lost(reason)
+        if self._listener is not None:
+            self._listener.lost(reason)
 
     def send(self, data: bytes) -> None:
         self.transport.write(data)
 
     def close(self) -> None:
-        self._core = None
+        self._listener = None
         if self.transport is not None:
             self.transport.abortConnection()

@@ -2,7 +2,6 @@ import signal
 import subprocess
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -22,12 +21,6 @@ try:
 except paxos.LockLost as error:
     print(error)
 """
-
-
-@pytest.fixture
-def pool():
-    with ThreadPoolExecutor(8) as pool:
-        yield pool
 
 
 @pytest.fixture

@@ -5,8 +5,9 @@ from functools import partial
 from random import Random
 from typing import Any
 
-from paxos.client.core import HUNG_UP, Core, Done
+from paxos.client.core import Done
 from paxos.client.deferred import TwistedClient
+from paxos.client.link import HUNG_UP, Listener
 from paxos.client.operation import Call
 from paxos.errors import PaxosError
 from paxos.host import Clock
@@ -26,7 +27,14 @@ class LocalClient(TwistedClient):
 
     @property
     def closed(self) -> bool:
-        return self._closed
+        return self._closing
+
+    def abandon(self) -> None:
+        """The node is stopping, so there is no way to end the sessions."""
+        self._closing = True
+        for lease in self._leases:
+            lease.lose()
+        self._disconnect()
 
     def call(self, call: Call, done: Done) -> None:
         try:
@@ -37,21 +45,21 @@ class LocalClient(TwistedClient):
     def _now(self) -> float:
         return self._clock.now()
 
-    def _dial(self, address: Address, core: Core) -> "_Pipe":
-        return _Pipe(core, self._accept(), self._clock)
+    def _dial(self, address: Address, listener: Listener) -> "_Pipe":
+        return _Pipe(listener, self._accept(), self._clock)
 
 
 class _Pipe:
     """The core's link, and the protocol's transport."""
 
-    def __init__(self, core: Core, protocol: FramedProtocol, clock: Clock) -> None:
-        self._core = core
+    def __init__(self, listener: Listener, protocol: FramedProtocol, clock: Clock) -> None:
+        self._listener = listener
         self._protocol = protocol
         self._clock = clock
         self._open = True
         transport: Any = self
         protocol.makeConnection(transport)
-        self._soon(core.connected)
+        self._soon(listener.connected)
 
     def _soon(self, event: Callable[[], object]) -> None:
         """Neither end may be entered from the middle of the other's work."""
@@ -65,10 +73,10 @@ class _Pipe:
         self._clock.call_later(0, self._protocol.connectionLost)
 
     def write(self, data: bytes) -> None:
-        self._soon(partial(self._core.received, data))
+        self._soon(partial(self._listener.received, data))
 
     def loseConnection(self) -> None:
-        self._soon(partial(self._core.lost, HUNG_UP))
+        self._soon(partial(self._listener.lost, HUNG_UP))
 
     abortConnection = loseConnection
 

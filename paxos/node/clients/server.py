@@ -47,7 +47,7 @@ class ClientServer:
         self.writes = Writes(self)
         # handler(argument, done), where done(error or None, result) may be called at any time
         self.admin_verbs: dict[str, AdminVerb] = {
-            "status": lambda argument, done: done(None, replica.status()),
+            "status": lambda argument, done: done(None, self._status()),
             **{verb: partial(self._change_membership, verb) for verb in CHANGING_VERBS},
         }
         # Dicts serve as ordered sets: a simulated run must repeat exactly.
@@ -76,9 +76,13 @@ class ClientServer:
 
     def stop(self) -> None:
         for client in list(self._local.values()):
-            client.close()
+            client.abandon()
         for connection in list(self.connections):
             connection.abort()
+
+    def _status(self) -> dict[str, Any]:
+        """The date of a restore tells a client that this cluster replaces the one it knew."""
+        return self.replica.status() | {"restored_at": self.replica._restored_at}
 
     def _change_membership(self, verb: str, name: object, done: Done) -> None:
         if not isinstance(name, str):

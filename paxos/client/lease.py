@@ -1,0 +1,169 @@
+"""One session in the cluster, from its opening to its end.
+
+It counts its time to live from when it *sent* its last successful renewal, less a margin for
+drift, and the cluster counts from no earlier. So a holder that is running learns of a loss
+before anyone else can get the lock. One that is paused cannot, which is what tokens are for.
+
+Its keeper runs in the background. It renews the session, and ends it if the caller could not.
+"""
+
+import inspect
+import math
+import os
+from collections.abc import Callable
+from contextlib import suppress
+
+from paxos.client.core import CLOSED
+from paxos.client.operation import Flag, Front, Sleep, Steps, Write
+from paxos.errors import LockLost, OutcomeUnknown, PaxosError, Unavailable
+
+TRUSTED_SHARE = 0.95  # of a time to live: clocks may run at slightly different rates
+RENEWALS_PER_TTL = 3
+FAREWELL_S = 2.0  # how long a caller that is closing or giving up waits for the cluster
+HEAD_START_S = 0.1  # how long the keeper leaves the ending to the caller
+
+
+class Lease:
+    id: int
+
+    def __init__(self, front: Front, ttl: float, prefix: str) -> None:
+        self._front = front
+        self.ttl = ttl
+        self.prefix = prefix
+        self.state = "new"  # then "open", then "closed" or "lost"
+        self.dropped = False  # its holder has no more use for it
+        self._process = os.getpid()
+        self._trusted_until = math.inf
+        self._on_lost: list[Callable[[], object]] = []
+        self._stop = Flag()
+        self._let_go = Flag()
+        self._ended = Flag()
+
+    @property
+    def inherited(self) -> bool:
+        """In a forked child it is the parent's, and the child may not touch it."""
+        return self._process != os.getpid()
+
+    @property
+    def lost(self) -> bool:
+        front = self._front
+        if self.state == "open" and (
+            front._closing or front._now() >= self._trusted_until or self.inherited
+        ):
+            self.state = "lost"
+        return self.state == "lost"
+
+    def on_lost(self, callback: Callable[[], object]) -> None:
+        if self.inherited:
+            self._on_lost.clear()  # those are the parent's
+        self._on_lost.append(callback)
+        self._tell()
+
+    def _tell(self) -> None:
+        while self.lost:
+            try:
+                callback = self._on_lost.pop(0)
+            except IndexError:
+                return
+            try:
+                if inspect.isawaitable(result := callback()):
+                    self._front._spawn_awaitable(result)
+            except Exception:
+                import logging  # slow to import
+
+                logging.getLogger("paxos").exception("An on_lost callback failed")
+
+    def open(self) -> Steps[None]:
+        front = self._front
+        sent_at = front._now()
+        self.id = yield Write(["open_session", self.ttl, self.prefix])
+        if front._now() - sent_at > self.ttl / RENEWALS_PER_TTL:
+            # Opening waited out an election, say. Nothing depends on the session yet.
+            sent_at = front._now()
+            yield Write(["renew", self.id, self.prefix])
+        front._leases.add(self)
+        if front._closing:
+            raise Unavailable(CLOSED)
+        if self.dropped:
+            raise LockLost("the session was closed while it was opening")
+        self._trusted_until = sent_at + self.ttl * TRUSTED_SHARE
+        self.state = "open"
+        front._spawn(self._keep(sent_at))
+
+    def lose(self) -> None:
+        if self.state == "open":
+            self.state = "lost"
+        self._stop.set()
+
+    def drop(self) -> None:
+        """Stop holding. It needs no I/O, so no exception or outage can prevent it."""
+        self.dropped = True
+        if not self.lost:
+            self.state = "closed"
+            self._on_lost.clear()
+        if not self.inherited:
+            self._stop.set()
+            self._let_go.set()
+
+    def end(self, *, briefly: bool = False) -> Steps[bool]:
+        """Drop it and tell the cluster. False if that did not answer, so the keeper goes on."""
+        self.drop()
+        if self.inherited or not hasattr(self, "id"):
+            return True
+        try:
+            yield from self._close(min(FAREWELL_S, self._front.timeout) if briefly else None)
+        except (Unavailable, OutcomeUnknown):
+            return False
+        return True
+
+    def _close(self, timeout_s: float | None) -> Steps[None]:
+        if not self._ended.is_set:
+            yield Write(["close_session", self.id, self.prefix], timeout_s)
+            self._front._leases.discard(self)
+            self._ended.set()
+
+    def _keep(self, sent_at: float) -> Steps[None]:
+        yield from self._renew(sent_at)
+        # After another time to live the cluster ends it anyway.
+        with suppress(PaxosError):
+            yield Sleep(self.ttl, self._let_go)
+            yield Sleep(HEAD_START_S, self._ended)
+            if self.dropped and not self.inherited:
+                yield from self._close(self.ttl)
+        self._front._leases.discard(self)
+
+    def _renew(self, sent_at: float) -> Steps[None]:
+        now = self._front._now
+        try:
+            while True:
+                yield Sleep(max(0, sent_at + self.ttl / RENEWALS_PER_TTL - now()), self._stop)
+                if self.lost or self.dropped:
+                    return
+                sent_at = now()
+                yield Write(
+                    ["renew", self.id, self.prefix], max(self._trusted_until - sent_at, 1e-3)
+                )
+                self._trusted_until = sent_at + self.ttl * TRUSTED_SHARE
+        except PaxosError:
+            pass
+        finally:
+            if self.dropped:
+                self.drop()  # in case an exception cut that short
+            if not self.inherited:
+                self.lose()
+                self._tell()
+
+
+def end_all(leases: set[Lease]) -> Steps[None]:
+    """Every holder counts its lease as lost before the cluster can give anything away."""
+    own = [lease for lease in leases.copy() if not lease.inherited]
+    try:
+        for lease in own:
+            lease.lose()
+        for lease in own:
+            with suppress(PaxosError):
+                if not (yield from lease.end(briefly=True)):
+                    return  # the others would fare no better
+    finally:
+        for lease in own:
+            lease.drop()
