@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from paxos import Client, InvalidRequest, NotFound, PaxosError
+from paxos import Client, InvalidRequest, NotFound, OutcomeUnknown, PaxosError, Unavailable
 from paxos.cli.main import failure
 from paxos.cli.options import REVISION, json_option, read_input, selector_option, with_client
 from paxos.cli.output import (
@@ -77,9 +77,14 @@ def retention(db: Client, versions: int | None, size_bytes: int | None, as_json:
     Example:
       paxos retention --versions 500000
     """
-    if versions is not None or size_bytes is not None:
+    if setting := versions is not None or size_bytes is not None:
         db.set_retention(versions=versions, size_bytes=size_bytes)
-    facts = db.retention()
+    try:
+        facts = db.retention()
+    except Unavailable as error:
+        if not setting:
+            raise
+        raise OutcomeUnknown(f"the bounds were set, but cannot be read back: {error}") from error
     if as_json:
         print_json(facts)
         return
@@ -103,7 +108,7 @@ def edit(db: Client, key: str) -> None:
     condition: dict[str, Any]
     try:
         document = db.read(key)
-        value, condition = document.value, {"base": document.revision}
+        value, condition = document.value, {"base": document}
     except NotFound:
         value, condition = "", {"if_revision": 0}
     if isinstance(value, bytes):

@@ -62,7 +62,7 @@ def test_a_copy_does_not_help_its_donor_to_outvote_the_healthy_replica():
         cluster.run(0.02)
         c.kill()
         a.checkpoint()
-        b.damaged = True
+        b.damaged = c.damaged = True  # Either may stop, for the assertions below to see.
         b.start()
         cluster.wait(lambda: strayed(b))
         b.restart()

@@ -82,7 +82,7 @@ class ClientServer:
 
     def _status(self) -> dict[str, Any]:
         """The date of a restore tells a client that this cluster replaces the one it knew."""
-        return self.replica.status() | {"restored_at": self.replica._restored_at}
+        return self.replica.status() | {"restored_at": self.replica.restored_at}
 
     def _change_membership(self, verb: str, name: object, done: Done) -> None:
         if not isinstance(name, str):

@@ -72,7 +72,7 @@ class Replica:
         """`start_line` has the names in this node's --cluster, if it was given one."""
         self.me, self.id, self.cluster_id = me, me.id, cluster_id
         self.start_line = start_line
-        self._founders, self._restored_at = founders, restored_at
+        self._founders, self.restored_at = founders, restored_at
         self.log, self.state, self.executor = log, state, executor
         self.peers, self.clock, self.random, self.timing = peers, clock, random, timing
         self.counters: Counter[str] = Counter()
@@ -420,7 +420,7 @@ class Replica:
         self.checkpoints.consider()
 
     def _load(self) -> None:
-        self.executor.load(self.cluster_id, self._restored_at)
+        self.executor.load(self.cluster_id, self.restored_at)
         self._stamped_at = self.clock.now()
         stored = self.executor.membership
         self._adopt(Membership.decode(stored) if stored else self._founders)

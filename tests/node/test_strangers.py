@@ -1,0 +1,68 @@
+"""Nothing that a peer or a joiner says stops a node."""
+
+import contextlib
+import socket
+from random import Random
+
+import msgpack
+import pytest
+from attrs import fields
+from twisted.internet.protocol import Protocol
+from twisted.internet.testing import MemoryReactorClock
+
+from paxos.consensus.membership import Member
+from paxos.consensus.messages import Forward, Petition
+from paxos.node.tcp import TcpNetwork
+from paxos.tls import Credentials
+from paxos.wire import peer
+from paxos.wire.address import parse_address
+from paxos.wire.frames import frame, pack
+from paxos.wire.greeting import JOIN, LEARN, PROPOSE, Greeting
+from support.cluster import run_cli
+from support.ports import free_address
+
+ODD = (None, -1, 2**64 - 1, float("nan"), "", "text", b"\xc1", [], [[]], [1], {}, {"a": 1})
+
+
+def say(node, greeting, *payloads):
+    connection = socket.create_connection(parse_address(node.address), 5)
+    with connection, contextlib.suppress(OSError):  # The node may hang up first.
+        connection.sendall(b"".join(map(frame, (greeting.encode(), *payloads))))
+        connection.shutdown(socket.SHUT_WR)
+        while connection.recv(65536):
+            pass
+
+
+def test_malformed_messages_and_members_cost_only_their_connection(cluster):
+    leader, random, address = cluster.leader(), Random(1), free_address()
+    cluster_id, target = cluster.status()["cluster_id"], cluster.members()[leader.name]["id"]
+    stranger = Member("1234", "x", address, "full", False)
+    payloads = [
+        msgpack.packb([name, *(random.choice(ODD) for _ in fields(kind))])
+        for name, kind in peer._TYPES.items()
+        for _ in range(10)
+    ]
+    entries = (b"", b"\xc1", pack(["write"]), pack(["mark", 5]), pack(["due", ["expire"]]))
+    payloads += [peer.encode(Forward(((entry, 0),), True)) for entry in entries]
+    unfit = [("1", "x", "nowhere"), ("1", "x\ny", address), ("1" * 5000, "x", address)]
+    payloads += [peer.encode(Petition("admit", (*each, "full", False), True)) for each in unfit]
+    payloads += [peer.encode(Petition("admit", ("1", "x", address, "half", False), True))]
+
+    for payload in payloads:
+        for purpose in (PROPOSE, LEARN):
+            say(leader, Greeting(purpose, stranger, cluster_id, target), payload)
+    for each in [*unfit, (target, "x", address)]:
+        for purpose in (JOIN, PROPOSE):
+            say(leader, Greeting(purpose, Member(*each), cluster_id, target))
+
+    cluster.client().save("key", 1)
+    assert all(node.running for node in cluster) and sorted(cluster.members()) == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("address", ["under_score.invalid:1", "-.invalid:1", "no port"])
+def test_an_address_that_cannot_be_dialled_fails_only_the_attempt(tmp_path, address):
+    run_cli("certs", tmp_path / "tls", "--node=a=127.0.0.1")
+    reasons = []
+    network = TcpNetwork(MemoryReactorClock(), Credentials(str(tmp_path / "tls" / "a")), 1)
+    network.connect(address, Protocol(), reasons.append)
+    assert len(reasons) == 1
