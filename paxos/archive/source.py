@@ -46,6 +46,7 @@ class FolderSource:
         self.has_state = identity.type != "witness"
         self.size_bytes = folder.disk.size(STATE_FILE)
         self.state = State(folder.backend, InlineWorker())
+        self.state.check()
         slot = self.state.checkpointed
         self.header = Header(slot, identity.cluster_id, identity.machine, identity.restored_at)
         self._segments = Segments(folder.disk, identity.salt)

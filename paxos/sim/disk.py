@@ -166,7 +166,7 @@ class Backend:
         self.checked = True  # If not, the node votes for a while before it has checked its state.
 
     def check(self) -> None:
-        """It has no structure to break."""
+        self.checked = True  # It has no structure to break.
 
     def tails(self, keys: Iterable[bytes]) -> list[int]:
         return tails_of(self.rows.get(key, b"") for key in keys)

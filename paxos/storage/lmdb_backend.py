@@ -2,14 +2,13 @@
 
 import contextlib
 import os
-import re
 from collections.abc import Iterable, Iterator
 from itertools import repeat
 from pathlib import Path
 
 import lmdb
-from lmdb.verify import VerifyError, verify
 
+from paxos.storage import pages
 from paxos.storage.backend import Row, Stored, tails_of
 from paxos.storage.disk import Damage, sync_folder
 
@@ -18,7 +17,6 @@ STAGED_FILE = "staged.mdb"
 MAP_BYTES = 1 << 40  # Address space only: the file grows as it fills.
 QUICK_CHECK_BYTES = 32 << 20  # A file this small is checked in about a tenth of a second.
 
-_SLACK = (r"header mp_pages \d+ != OVPAGES", r"walked \d+ overflow pages", r"-- a leak")
 _BROKEN = (
     lmdb.CorruptedError,
     lmdb.PageNotFoundError,
@@ -31,13 +29,6 @@ _BROKEN = (
 
 def _damage(error: Exception) -> Damage:
     return Damage(f"{STATE_FILE} is damaged: {error}")
-
-
-def _only_slack(problems: list[str]) -> bool:
-    """LMDB keeps a record's pages if it shrinks within a transaction, as one of its own free lists
-    can. The verifier counts that as three faults, which damage does not bring together."""
-    kinds = {next((kind for kind in _SLACK if re.search(kind, each)), None) for each in problems}
-    return kinds == set(_SLACK)
 
 
 @contextlib.contextmanager
@@ -181,7 +172,11 @@ class LmdbBackend:
         self.checked = False
         if suspect or (folder / STATE_FILE).stat().st_size <= QUICK_CHECK_BYTES:
             self.check()
-        self._file = _File(folder / STATE_FILE, read_only)
+        try:
+            self._file = _File(folder / STATE_FILE, read_only)
+        except OSError:
+            self.check()  # A damaged first page can look like any other failure to open.
+            raise
         if self._file.missing_bytes():
             try:
                 self.check()
@@ -190,14 +185,11 @@ class LmdbBackend:
                 raise
 
     def check(self) -> None:
-        """LMDB trusts its pages: a bad one can hide rows, or end the process with a signal."""
         if not self.checked:
-            try:
-                problems = verify(str(self._folder / STATE_FILE), subdir=False)  # type: ignore[no-untyped-call]
-            except VerifyError as error:
-                problems = [str(error)]
-            if problems and not _only_slack(problems):
-                raise Damage(f"{STATE_FILE} has broken or missing pages ({problems[0]})")
+            path = self._folder / STATE_FILE
+            small = path.stat().st_size <= QUICK_CHECK_BYTES
+            if found := (pages.problems if small else pages.problems_apart)(path):
+                raise Damage(f"{STATE_FILE} has broken or missing pages ({found[0]})")
             self.checked = True
 
     def view(self) -> _View:

@@ -28,7 +28,7 @@ _dirty_bytes = attrgetter("dirty_bytes")
 
 
 class State:
-    """It checks what is stored when it is made: at once if that is little, else on the worker."""
+    """What is stored is checked as it is opened, or by `check` if that would take long."""
 
     def __init__(self, backend: Backend, worker: Worker) -> None:
         self.checkpointing = False  # Also while an install is taking over.
@@ -44,13 +44,17 @@ class State:
         # Whether this came from a snapshot that the other replicas have yet to bear out.
         self.copied = self._checkpoint.copied
         self.checked = False  # Until then, nothing may be built on it or served from it.
-        self.on_checked: Done = lambda: None
         for name in self._checkpoint.names:
             self.table(name)
         if backend.checked:
-            self._checked(self._check())
+            self._counted(lambda: None, count_rows(backend))
+
+    def check(self, done: Done = lambda: None) -> None:
+        """Reads need only the rows to add up. Checkpoints queue behind the check of the pages."""
+        if self.checked:
+            done()
         else:
-            worker.run(self._check, self._checked)
+            self._worker.run(partial(count_rows, self._backend), partial(self._counted, done))
 
     @property
     def header_due(self) -> bool:
@@ -121,17 +125,15 @@ class State:
         self._install = Install(self)
         return self._install
 
-    def _check(self) -> Sums:
-        self._backend.check()
-        return count_rows(self._backend)
-
-    def _checked(self, sums: Sums) -> None:
+    def _counted(self, done: Done, sums: Sums) -> None:
         if self._checkpoint.sums is None:
             self._checkpoint.sums, self._header_due = sums.tables.copy(), True
         if sums.tables != self._checkpoint.sums:
             raise Damage(MISCOUNTED)
         self._sums, self.checked = sums, True
-        self.on_checked()
+        if not self._backend.checked:
+            self._worker.run(self._backend.check, lambda _: None)
+        done()
 
     def _lend(self, slot: int, tables: Tables) -> Snapshot:
         self._checkpoint.users += 1

@@ -278,11 +278,11 @@ def test_a_page_that_crashes_lmdb_is_damage_at_the_next_start(reopen, tmp_path, 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         folder = Folder.open(path.parent)
         folder.record_crashes()
-        State(folder.backend, ManualWorker()).table("t").get(b"key-017")
+        State(folder.backend, InlineWorker()).table("t").get(b"key-017")
 
     assert in_child(work) == -signal.SIGBUS
     with pytest.raises(Damage, match="pages"):
-        reopen(worker=ManualWorker())
+        reopen()
 
 
 def test_a_crash_with_another_cause_costs_one_check(reopen, tmp_path):
@@ -352,6 +352,40 @@ def test_no_flipped_bit_in_a_page_of_a_stopped_state_gives_a_wrong_answer(reopen
             refused += 1
         reopen.close()
     assert len(bits) // 5 < refused < len(bits)
+
+
+def test_a_large_state_is_read_once_it_adds_up_and_written_once_its_pages_are_sound(
+    reopen, tmp_path, monkeypatch
+):
+    fill(fill(reopen(), b"old", 1), b"new", 2)
+    reopen.close()
+    monkeypatch.setattr(lmdb_backend, "QUICK_CHECK_BYTES", 0)
+    reopen().check()
+    reopen.close()
+    path, worker = tmp_path / "a" / "state.mdb", ManualWorker()
+    data = bytearray(path.read_bytes())
+    data[16 + 24 + 32] ^= 2  # The count of free lists, which no read needs.
+    path.write_bytes(data)
+
+    state = reopen(worker=worker)
+    state.check(lambda: state.checkpoint(3, nothing))
+    assert not state.checked
+    worker.step()
+    assert state.checked and list(state.table("t").scan()) == rows_of(b"new")
+    with pytest.raises(Damage, match="freeDB"):
+        worker.drain()
+    assert path.read_bytes() == data
+
+
+def test_a_large_state_that_lmdb_will_not_open_is_damage(reopen, tmp_path, monkeypatch):
+    fill(reopen(), b"v", 1)
+    reopen.close()
+    monkeypatch.setattr(lmdb_backend, "QUICK_CHECK_BYTES", 0)
+    with (tmp_path / "a" / "state.mdb").open("r+b") as file:
+        file.seek(20)
+        file.write(b"\x09")  # Its version.
+    with pytest.raises(Damage):
+        reopen()
 
 
 def test_pages_that_a_shrunken_record_keeps_are_not_damage(tmp_path):

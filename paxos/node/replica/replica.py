@@ -138,9 +138,7 @@ class Replica:
                 keep_scrubbing(store.scrub, self.later)
 
         self.peers.update(self.membership)
-        self.state.on_checked = checked
-        if self.state.checked:
-            checked()
+        self.state.check(checked)
         self._tick()
 
     def hand_over(self, done: Callable[[], object]) -> None:
