@@ -206,9 +206,9 @@ class Host:
         life = self.life
         life.step(lambda: self.replica.checkpoints.when_current(lambda: done.append(True)))
         self.cluster.wait(lambda: done or not life.alive)
-        if not done:  # It was in the middle of a hand-over.
+        if not done and not self.scrapped:  # It was in the middle of a hand-over.
             self.start()
-            self.cluster.wait(lambda: self.serving)
+            self.cluster.wait(lambda: self.serving or self.scrapped)
             self.checkpoint()
 
     def _worker(self, name: str) -> Worker:
