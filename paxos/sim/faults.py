@@ -10,6 +10,7 @@ from paxos.sim.host import Host
 from paxos.sim.losses import Losses
 from paxos.sim.mail import Letter, Rule
 from paxos.sim.operator import Operator
+from paxos.sim.plots import Plots
 from paxos.sim.scheduler import Event
 from paxos.sim.workload import Workload
 
@@ -48,6 +49,7 @@ class Faults:
         self._active = True
         self.operator = operator = Operator(cluster, workload)
         self.losses = Losses(cluster, operator, self._mend)
+        self.plots = plots = Plots(cluster, self.losses, self._later)
         self._hasty = random.random() < (0.7 if grow_to else 0.2)
         operator.on_change = self._after_change
         self._blows: list[Callable[[Host], None]] = [
@@ -58,11 +60,12 @@ class Faults:
             *self._blows,
             *(self.blackout, self.terminate, self.partition, self.slow_link, self.reset),
             *(self.full_disk, self.drift, self.meddle, self.ambush, operator.transfer),
-            *(self.usurp, self.censor, self.maroon, self.lag),
+            *(self.usurp, self.censor, self.maroon, plots.lag, plots.take_turns),
             *(operator.join, operator.remove, *self.losses.kinds),
         ]
         self._kinds = random.sample(kinds, random.randint(2, len(kinds) // 2))
         self._interval_s = random.choice((0.05, 0.15, 0.4))
+        witnesses = any(each.config.type == "witness" for each in cluster.hosts.values())
         if random.random() < 0.5:
             # A storm keeps most nodes up and gives them different views, where Paxos is subtle.
             stormy = [self.usurp] * random.choice((0, 2, 6)) + [self.censor] * 6
@@ -72,9 +75,17 @@ class Faults:
             self._interval_s = random.choice((0.01, 0.02, 0.04))
         elif random.random() < 0.3:
             # A calm leaves time for one change to follow another, with some voters far behind.
-            self._kinds = [self.lag, self.kill, *random.sample([operator.remove, operator.join], 1)]
-            self._kinds += [self.lag, random.choice(self.losses.kinds), *self._kinds[2:]]
+            self._kinds = [
+                plots.lag,
+                self.kill,
+                *random.sample([operator.remove, operator.join], 1),
+            ]
+            self._kinds += [plots.lag, random.choice(self.losses.kinds), *self._kinds[2:]]
             self._interval_s, self._hasty = random.choice((0.15, 0.3)), random.random() < 0.7
+        elif random.random() < 0.15:
+            self._kinds, self._hasty = [operator.join, operator.remove], True
+        elif random.random() < (0.7 if witnesses else 0.05):
+            self._kinds, self._interval_s = [plots.take_turns], 0.05
 
     def start(self) -> None:
         network, random = self._cluster.network, self._random
@@ -85,6 +96,8 @@ class Faults:
             host.sync_s = random.choice((0.0002, 0.001, 0.005))
             host.large = random.random() < 0.3
             self.drift(host)
+        if self._hasty and random.random() < 0.7:
+            self.plots.hush_changes()
         self.grow()
         self._cluster.note("faults: " + ", ".join(sorted({kind.__name__ for kind in self._kinds})))
         self._later(random.choice((0.0, 0.8, 0.8)), self._strike)  # Some strike during formation.
@@ -256,11 +269,7 @@ class Faults:
 
         rule: Rule = self._cluster.mail.hold(self._random.choice(_PIVOTAL), action=action)
 
-    def lag(self, host: Host) -> None:
-        """Make it miss a stretch of the log, and then be slow to catch up."""
-        self.kill(host)
-        rule = self._cluster.mail.hold((messages.Fetched, messages.Chunk), to=[host.name])
-        self._later(self._random.uniform(0.5, 3), rule.lift)
+    # Membership
 
     def grow(self) -> None:
         if len(self._cluster.hosts) < self._grow_to:

@@ -46,6 +46,10 @@ def run_seed(seed: int, trace: Callable[[str], object] | None = None) -> Outcome
         cluster.scheduler.after(0.5, workload.start)
         cluster.run(random.choice((2.0, 2.0, 3.0, 3.0, 6.0)))
         faults.stop()
+        if random.random() < 0.1:  # The cluster falls idle, so no write will mend what is stuck.
+            workload.running = False
+            cluster.run(3.0)
+            faults.plots.lose_vote()
         try:
             _heal_a_majority(cluster, faults)
             workload.running = False
