@@ -1,6 +1,17 @@
 """The rules that keep a write's copies, and keep the replicas alike."""
 
-from rule import ADMISSION, AGREEMENT, COORDINATOR, LOG, PROPOSER, REPLICA, SEGMENTS, STATE, rule
+from rule import (
+    ADMISSION,
+    AGREEMENT,
+    CATCH_UP,
+    COORDINATOR,
+    LOG,
+    PROPOSER,
+    REPLICA,
+    SEGMENTS,
+    STATE,
+    rule,
+)
 
 NODE = "paxos/node/node.py"
 
@@ -60,6 +71,20 @@ COPIES = [
         (NODE, "raise StartError(hazard)", "pass"),
     ),
     rule(
+        "a lone founder is not removed on its founding line",
+        "a_lone_founder_is_not_removed_while_its_line_could_found_again",
+        (ADMISSION, "if grant and grant.founders == 1:", "if False:"),
+    ),
+    rule(
+        "a removed node does not rejoin to mend itself",
+        "a_node_that_was_removed_does_not_rejoin_to_mend_itself",
+        (
+            "paxos/node/recovery.py",
+            "if self._casualty.id in standing.membership.retired:",
+            "if False:",
+        ),
+    ),
+    rule(
         "a lower floor replaces one that was lost",
         "a_floor_that_was_lost_with_its_vote_blocks_no_read",
         (COORDINATOR, "while waiting and waiting[-1].floor > grant.floor:", "while False:"),
@@ -95,7 +120,17 @@ DIFFERENCES = [
     rule(
         "a copy is still one after a restart",
         "a_copy_does_not_help_its_donor_to_outvote_the_healthy_replica",
-        (STATE, "self.copied = self._checkpoint.copied", "self.copied = False"),
+        (STATE, "self.audit = self._checkpoint.provenance", "self.audit = False, None"),
+    ),
+    rule(
+        "what a verify found outlives a restart",
+        "a_restart_does_not_forget_what_a_verify_found",
+        (STATE, "self.audit = self._checkpoint.provenance", "self.audit = False, None"),
+    ),
+    rule(
+        "a newcomer starts from a snapshot",
+        "the_replica_that_the_operator_keeps_is_the_one_that_newcomers_copy",
+        (CATCH_UP, "return 0 if new and", "return 0 if False and"),
     ),
     rule(
         "replicas compare their logs",
@@ -109,8 +144,13 @@ DIFFERENCES = [
     ),
     rule(
         "a log must reach its noted end",
-        "a_bit_flipped_in_the_last_vote_is_not_taken_for_a_torn_write",
+        "damage_to_the_last_vote_is_not_taken_for_a_torn_write",
         (SEGMENTS, "if end < written:", "if False:"),
+    ),
+    rule(
+        "a last group one bit from whole is mended",
+        "damage_to_the_last_vote_is_not_taken_for_a_torn_write",
+        (SEGMENTS, "if body := mended_body_in(view[offset:], salt, offset):", "if False:"),
     ),
     rule(
         "a start adds up the rows",

@@ -41,6 +41,10 @@ class Membership:
         """Those who are sent Accepts: the voters, and newcomers on their way to a vote."""
         return tuple(member.id for member in self.members if member.type != "read-only")
 
+    @cached_property
+    def ids(self) -> frozenset[str]:
+        return frozenset(member.id for member in self.members)
+
     def get(self, identity: str) -> Member | None:
         return next((member for member in self.members if member.id == identity), None)
 

@@ -153,7 +153,7 @@ class Executor:
         also_changed = machine.end_batch()
         if self.lineage.runs:
             for _, rows in answers:  # An error's wording may vary with the version of Python.
-                effects.append(self._pack([-row[1] or row[2] for row in rows]))
+                effects.append(self._pack([row[1:2] if row[1] else row[2] for row in rows]))
             self.effects = digest(b"".join(effects), self.effects)
         effects.clear()
         for token in marks:

@@ -117,7 +117,8 @@ class Node:
 
     def casualty(self, damage: Damage) -> Casualty:
         membership = self._founders if self.replica is None else self.replica.membership
-        return Casualty(damage, self.identity.cluster_id, membership.members if membership else ())
+        members = membership.members if membership else ()
+        return Casualty(damage, self.identity.id, self.identity.cluster_id, members)
 
     def standing(self, refusal: str = "") -> Standing:
         replica = self.replica

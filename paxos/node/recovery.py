@@ -29,7 +29,8 @@ class Casualty(NamedTuple):
     """What is left of a node that has stopped on damage."""
 
     damage: Damage
-    cluster_id: str  # Empty if that was lost too.
+    id: str  # This and the cluster's are empty if they were lost too.
+    cluster_id: str
     members: Iterable[Member]
 
 
@@ -92,7 +93,9 @@ class Recovery:
         }
         if not standing.sound_leader or not is_majority(running, standing.membership.voters):
             return
-        if self._folder.count_set_aside() >= MAX_SET_ASIDE:  # Or a lasting fault fills the disk.
+        if self._casualty.id in standing.membership.retired:
+            self._survey.report("an operator", "this node has been removed from the cluster")
+        elif self._folder.count_set_aside() >= MAX_SET_ASIDE:  # Or a lasting fault fills the disk.
             self._survey.report(
                 "room", f"it has been mended {MAX_SET_ASIDE} times; delete a damaged-N folder"
             )

@@ -71,10 +71,6 @@ class Disk:
 
     def sync(self, name: str) -> None:
         self.before_change()
-        self.lose_nothing(name)
-
-    def lose_nothing(self, name: str) -> None:
-        """As when the kernel writes a file back by itself."""
         file = self._files[name]
         for offset, data in file.unsynced:
             _write(file.durable, offset, data)

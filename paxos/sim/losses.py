@@ -6,8 +6,8 @@ from functools import partial
 from paxos.sim.cluster import Cluster
 from paxos.sim.host import Host
 from paxos.sim.operator import Operator
-from paxos.storage.reach import BEGUN
-from paxos.storage.segments import SECTOR_BYTES, Segments
+from paxos.storage.groups import SECTOR_BYTES
+from paxos.storage.segments import Segments
 
 
 def stray(host: Host) -> None:
@@ -63,10 +63,6 @@ class Losses:
         elif groups := self._groups(host):
             name, offset = self._random.choice([*groups[-2:], self._random.choice(groups)])
             disk.flip_bit(name, offset + self._random.randrange(29))
-            if (name, offset) == groups[-1]:
-                # If a power cut also took the note of the log's end, this would look like a tear.
-                self._cluster.counters["excused_power_cut_after_a_flip"] += 1
-                disk.lose_nothing(BEGUN)
 
     def cut_log(self, host: Host) -> None:
         if self._lose(host):

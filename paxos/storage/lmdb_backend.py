@@ -14,6 +14,7 @@ from paxos.storage.disk import Damage, sync_folder
 
 STATE_FILE = "state.mdb"
 STAGED_FILE = "staged.mdb"
+UNCHECKED_FILE = "unchecked"  # Present while pages are read ahead of their check.
 MAP_BYTES = 1 << 40  # Address space only: the file grows as it fills.
 QUICK_CHECK_BYTES = 32 << 20  # A file this small is checked in about a tenth of a second.
 
@@ -170,6 +171,8 @@ class LmdbBackend:
                 new.let_go(new)
                 self._rename()
         self.checked = False
+        self._marker = None if read_only else folder / UNCHECKED_FILE
+        suspect = suspect or (folder / UNCHECKED_FILE).exists()  # They may have ended the last run.
         if suspect or (folder / STATE_FILE).stat().st_size <= QUICK_CHECK_BYTES:
             self.check()
         try:
@@ -183,6 +186,8 @@ class LmdbBackend:
             except Damage:
                 self.close()
                 raise
+        if self._marker and not self.checked:
+            self._marker.touch(0o600)
 
     def check(self) -> None:
         if not self.checked:
@@ -191,6 +196,7 @@ class LmdbBackend:
             if found := (pages.problems if small else pages.problems_apart)(path):
                 raise Damage(f"{STATE_FILE} has broken or missing pages ({found[0]})")
             self.checked = True
+            self._unmark()
 
     def view(self) -> _View:
         return _View(self._file)
@@ -227,6 +233,11 @@ class LmdbBackend:
         if self._staged is not None:
             self.unstage()
         self._file.close()
+        self._unmark()
+
+    def _unmark(self) -> None:
+        if self._marker:
+            self._marker.unlink(missing_ok=True)
 
     def _rename(self) -> None:
         (self._folder / STAGED_FILE).replace(self._folder / STATE_FILE)

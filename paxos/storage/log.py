@@ -8,8 +8,9 @@ import attrs
 from paxos.consensus.ballot import Ballot
 from paxos.host import Clock, Worker
 from paxos.storage.disk import Disk
+from paxos.storage.groups import padded
 from paxos.storage.ledger import Ledger, recover, slots_in
-from paxos.storage.segments import Kind, Position, Record, Segments, body_of, padded
+from paxos.storage.segments import Kind, Position, Record, Segments, body_of
 
 QUICK_SYNC_S = 0.001  # A sync this short is worth waiting for; a longer one runs alongside.
 TAIL_SEGMENTS = 2  # Kept behind a trim, so that a peer a little behind needs no snapshot.

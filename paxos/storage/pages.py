@@ -4,6 +4,7 @@ one can hide rows, overwrite them, or end the process with a signal."""
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -41,4 +42,5 @@ def problems_apart(path: Path) -> list[str]:
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # systemd sends it to us too, as the node stops.
     print(json.dumps(problems(Path(sys.argv[1]))))

@@ -8,25 +8,20 @@ Only a bad group with nothing behind it can be a tear, and only if it lies past 
 
 import hashlib
 import re
-import struct
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
-from zlib import crc32
 
 import msgpack
 
 from paxos.storage.disk import Damage, Disk
+from paxos.storage.groups import HEADER, SECTOR_BYTES, body_in, mended_body_in, padded, place, seal
 from paxos.storage.reach import BEGUN, Reach
 
-SECTOR_BYTES = 512
 SEGMENT_BYTES = 16 << 20
 SPARE_SEGMENTS = 4
 SCRUB_BYTES = 1 << 18
 LOG_FILE = re.compile(r"(log|spare)-(\d{10})")
-
-# The segment's salt, the group's own offset, and the length and CRC of its body.
-_HEADER = struct.Struct("<8sQQI")
 
 Record = tuple[Any, ...]
 
@@ -59,11 +54,6 @@ def body_of(records: list[Record]) -> memoryview:
     return body
 
 
-def padded(body_bytes: int) -> int:
-    """The size of a group with such a body."""
-    return -(-(_HEADER.size + body_bytes) // SECTOR_BYTES) * SECTOR_BYTES
-
-
 class Segments:
     """`encode` and `read` suit the event loop, and `seal` any thread; the rest blocks."""
 
@@ -74,14 +64,14 @@ class Segments:
         self._growth_bytes = SEGMENT_BYTES // 16
         self._file_bytes = 0
         self._reach = Reach(disk, salt)
+        self._mended: dict[Position, memoryview] = {}  # Until `resume` has written them back.
         self.end: Position | None = None  # Of the last whole group that `scan` found.
 
     def encode(self, at: Position, records: list[Record]) -> bytes:
         return self.seal(at, body_of(records))
 
     def seal(self, at: Position, body: memoryview) -> bytes:
-        header = _HEADER.pack(_salt_of(at.segment, self._salt), at.offset, len(body), crc32(body))
-        return b"".join((header, body, bytes(padded(len(body)) - len(header) - len(body))))
+        return seal(body, _salt_of(at.segment, self._salt), at.offset)
 
     def read(self, at: Position) -> tuple[Record, ...]:
         return _records(self._body_at(at))
@@ -112,7 +102,7 @@ class Segments:
         name, salt = _name(at.segment), _salt_of(at.segment, self._salt)
         data, done = memoryview(self._disk.pread(name, at.offset, SCRUB_BYTES)), 0
         while at.offset + done < stop:
-            body = _body(data[done:], salt, at.offset + done)
+            body = body_in(data[done:], salt, at.offset + done)
             if body is None and done:  # It may only run past what was read.
                 return Position(at.segment, at.offset + done)
             done += padded(len(body or self._body_at(at)))
@@ -120,6 +110,10 @@ class Segments:
 
     def resume(self, opening: Record) -> Position:
         """After `scan`, make what it found durable, and say where the next group goes."""
+        while self._mended:
+            at, body = self._mended.popitem()
+            self._disk.pwrite(_name(at.segment), at.offset, self.seal(at, body))
+            self._disk.sync(_name(at.segment))
         for number in self._numbers("log"):
             if self.end is None or number > self.end.segment:  # Its opening was torn.
                 self._disk.remove(_name(number))
@@ -177,11 +171,13 @@ class Segments:
         self._write(Position(segment, 0), opening)
 
     def _body_at(self, at: Position) -> memoryview:
+        if at in self._mended:
+            return self._mended[at]
         name = _name(at.segment)
         data = self._disk.pread(name, at.offset, SECTOR_BYTES)
-        if len(data) == SECTOR_BYTES and (size := padded(_HEADER.unpack_from(data)[2])) > len(data):
+        if len(data) == SECTOR_BYTES and (size := padded(HEADER.unpack_from(data)[2])) > len(data):
             data = self._disk.pread(name, at.offset, min(size, self._disk.size(name)))
-        body = _body(memoryview(data), _salt_of(at.segment, self._salt), at.offset)
+        body = body_in(memoryview(data), _salt_of(at.segment, self._salt), at.offset)
         if body is None:
             raise Damage(f"{name} is damaged at byte {at.offset}")
         return body
@@ -193,22 +189,24 @@ class Segments:
             raise Damage(f"{name} is damaged or cut short at byte {end.offset}")
         if (end.segment, self._disk.size(name)) < grown:
             # If what follows the last group is whole and no group, only unused room is gone.
-            after = self._disk.pread(name, end.offset, _HEADER.size)
-            if len(after) < _HEADER.size or after.startswith(_salt_of(end.segment, self._salt)):
+            after = self._disk.pread(name, end.offset, HEADER.size)
+            if len(after) < HEADER.size or after.startswith(_salt_of(end.segment, self._salt)):
                 raise Damage(f"{name} has been cut short")
 
     def _scan_segment(self, number: int) -> Iterator[tuple[Position, tuple[Record, ...], int]]:
         name, salt = _name(number), _salt_of(number, self._salt)
         data = self._disk.pread(name, 0, self._disk.size(name))
         view, offset = memoryview(data), 0
-        while body := _body(view[offset:], salt, offset):
+        while body := body_in(view[offset:], salt, offset):
             yield Position(number, offset), _records(body), padded(len(body))
             offset += padded(len(body))
         for later in range(offset + SECTOR_BYTES, len(data), SECTOR_BYTES):
-            if data.startswith(salt, later) and data.startswith(
-                struct.pack("<Q", later), later + 8
-            ):
+            if data.startswith(place(salt, later), later):
                 raise Damage(f"{name} is damaged at byte {offset}")
+        # After a power cut, nothing else may show that this group had been durable.
+        if body := mended_body_in(view[offset:], salt, offset):
+            self._mended[Position(number, offset)] = body
+            yield Position(number, offset), _records(body), padded(len(body))
 
     def _numbers(self, kind: str) -> list[int]:
         matches = map(LOG_FILE.fullmatch, self._disk.list())
@@ -219,17 +217,6 @@ class Segments:
 def _salt_of(segment: int, salt: bytes) -> bytes:
     # Neither what a recycled file held before, nor a user's value, can pass for a group.
     return hashlib.blake2b(b"%d %b" % (segment, salt), digest_size=8).digest()
-
-
-def _body(data: memoryview, salt: bytes, offset: int) -> memoryview | None:
-    """Of the group that `data` starts with, if it is whole."""
-    if len(data) < _HEADER.size:
-        return None
-    its_salt, its_offset, length, crc = _HEADER.unpack_from(data)
-    if its_salt != salt or its_offset != offset or not 0 < length <= len(data) - _HEADER.size:
-        return None
-    body = data[_HEADER.size : _HEADER.size + length]
-    return body if crc32(body) == crc else None
 
 
 def _records(body: memoryview) -> tuple[Record, ...]:

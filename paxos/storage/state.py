@@ -10,7 +10,7 @@ from paxos.storage.backend import Backend, View, Writer
 from paxos.storage.disk import Damage
 from paxos.storage.scrub import count_rows, scrub
 from paxos.storage.snapshot import BadSnapshot, Chunk, Snapshot, Tables, next_chunk
-from paxos.storage.stored import MISCOUNTED, Change, Checkpoint, commit, write
+from paxos.storage.stored import MISCOUNTED, Change, Checkpoint, Provenance, commit, write
 from paxos.storage.sums import Sums
 from paxos.storage.table import Layer, Table
 
@@ -41,8 +41,7 @@ class State:
         self._sums = Sums()  # The worker's.
         self._header_due = False
         self.effects: list[bytes] = []  # Each key and value written, until somebody clears it.
-        # Whether this came from a snapshot that the other replicas have yet to bear out.
-        self.copied = self._checkpoint.copied
+        self.copied, self.audit = self._checkpoint.provenance
         self.checked = False  # Until then, nothing may be built on it or served from it.
         for name in self._checkpoint.names:
             self.table(name)
@@ -59,7 +58,7 @@ class State:
     @property
     def header_due(self) -> bool:
         """Whether a checkpoint would record something, even with no slot applied."""
-        return self._header_due or self.copied != self._checkpoint.copied
+        return self._header_due or (self.copied, self.audit) != self._checkpoint.provenance
 
     @property
     def checkpointed(self) -> int:
@@ -91,7 +90,9 @@ class State:
         self._header_due = False
         changes = chain.from_iterable(starmap(_in_order, frozen))
         count = sum(len(rows) for _, rows in frozen)
-        job = partial(self._commit, applied, list(self._tables), self.copied)
+        job = partial(
+            self._commit, applied, list(self._tables), Provenance(self.copied, self.audit)
+        )
         self._write_slice(
             changes, count, 0, partial(self._worker.run, job, partial(self._committed, done))
         )
@@ -155,8 +156,8 @@ class State:
             _SLICE_WAIT_S,
         )
 
-    def _commit(self, slot: int, names: list[str], copied: bool) -> View:
-        commit(self._backend, slot, names, self._sums, copied)
+    def _commit(self, slot: int, names: list[str], provenance: Provenance) -> View:
+        commit(self._backend, slot, names, self._sums, provenance)
         return self._backend.view()
 
     def _committed(self, done: Done, view: View) -> None:
@@ -172,7 +173,7 @@ class State:
 
     def _take_over(self, job: Callable[[], View], done: Done) -> None:
         def adopted(view: View) -> None:
-            self._install, self.copied = None, True
+            self._install, self.copied, self.audit = None, True, None
             for table in self._tables.values():
                 table.fresh, table.frozen, table.dirty_bytes = Layer(), Layer(), 0
             self._committed(done, view)
@@ -233,7 +234,7 @@ class Install:
         slot, names = self._chunk.slot, list(self._state._tables)
 
         def job() -> View:
-            commit(self._staged(), slot, names, self._sums, copied=True)
+            commit(self._staged(), slot, names, self._sums, Provenance(copied=True))
             self._state._backend.adopt()
             self._state._sums = self._sums
             return self._state._backend.view()

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from operator import add
 from struct import Struct
+from typing import NamedTuple
 from zlib import crc32
 
 import msgpack
@@ -41,8 +42,17 @@ def write(writer: Writer, changes: Iterable[Change], sums: Sums) -> None:
     sums.add(keys, _write_sealed(writer, keys, values, deleted))
 
 
-def commit(writer: Writer, slot: int, names: Sequence[str], sums: Sums, copied: bool) -> None:
-    header = msgpack.packb([slot, names, list(sums.tables.items()), copied])
+class Provenance(NamedTuple):
+    """What is known of this replica's state, beside the others'."""
+
+    copied: bool = False  # It came from a snapshot that they have yet to bear out.
+    audit: tuple[int, int] | None = None  # The slot of the last verify, and a digest of all of it.
+
+
+def commit(
+    writer: Writer, slot: int, names: Sequence[str], sums: Sums, provenance: Provenance
+) -> None:
+    header = msgpack.packb([slot, names, list(sums.tables.items()), provenance])
     _write_sealed(writer, [_HEADER_KEY], [header], [])
     writer.commit()
 
@@ -65,12 +75,13 @@ class Checkpoint:
         self.view = view
         self.users = 1
         self.slot: int = 0
-        self.names: list[str] = []
+        self.names: Sequence[str] = ()
         self.sums: Counter[int] | None = Counter()  # None in format 2, until they are counted.
-        self.copied = False
+        self.provenance = Provenance()
         if (found := self.get(_HEADER_KEY)) is not None:
-            self.slot, self.names, *rest = msgpack.unpackb(found)
-            self.sums, self.copied = (Counter(dict(rest[0])), rest[1]) if rest else (None, False)
+            self.slot, self.names, *rest = msgpack.unpackb(found, use_list=False)
+            self.sums = Counter(dict(rest[0])) if rest else None
+            self.provenance = Provenance(*rest[1]) if rest else Provenance()
 
     def get(self, key: bytes) -> bytes | None:
         stored = self.view.get(key)

@@ -9,8 +9,7 @@ from attrs import fields
 
 from paxos.consensus.membership import Member
 from paxos.consensus.messages import Forward, Message, Petition
-from paxos.limits import HOLD_TOKEN_BYTES
-from paxos.wire.client import parse_request
+from paxos.wire.entries import is_entry
 from paxos.wire.frames import pack, proved
 from paxos.wire.greeting import check_member
 from paxos.wire.shapes import reader
@@ -26,7 +25,6 @@ _FLATTEN: dict[type, Callable[[Message], tuple[Any, ...]]] = {
     for kind in _TYPES.values()
 }
 _READERS = {name: reader(kind) for name, kind in _TYPES.items()}
-_MARK = pack(["mark", bytes(HOLD_TOKEN_BYTES)])[:-HOLD_TOKEN_BYTES]
 
 
 def encode(message: Message) -> bytes:
@@ -39,18 +37,10 @@ def decode(payload: bytes) -> Message:
         values = msgpack.unpackb(proved(payload), use_list=False)
         message: Message = _READERS[values[0]](values[1:])
         if type(message) is Forward:
-            _check_entries(message)
+            if not all(is_entry(entry) for entry, _ in message.entries):
+                raise ValueError("not an entry for the log")
         elif type(message) is Petition:
             check_member(Member(*message.member))  # type: ignore[arg-type]
     except (LookupError, TypeError, ValueError, msgpack.UnpackException) as error:
         raise ValueError(f"malformed peer message: {error!r}") from error
     return message
-
-
-def _check_entries(forward: Forward) -> None:
-    """They are bound for the log, where one that cannot be applied would stop every replica."""
-    for entry, _ in forward.entries:
-        if entry.startswith(_MARK) and len(entry) == len(_MARK) + HOLD_TOKEN_BYTES:
-            continue
-        if parse_request(entry)[0] not in ("write", "register"):
-            raise ValueError("only writes are forwarded")

@@ -25,8 +25,8 @@ def test_a_replica_that_keeps_differing_is_mended_only_so_often(make_cluster):
     usual, odd.env = odd.env, odd.env | {"TALLY_WHIM": "1"}
     db = cluster.start().client()
     db.execute(1)
-    db.execute("whim")  # It meets this again each time that it applies the log.
-    wait_until(lambda: "delete a damaged-N folder" in odd.log, "it to give up")
+    steady = cluster.client(cluster["a"])
+    wait_until(lambda: steady.execute("whim") or "delete a damaged-N" in odd.log, "it to give up")
     assert "the state of c differs from that of" in trouble(odd)
     assert len(list(odd.data_dir.glob("damaged-*"))) == MAX_SET_ASIDE
     with pytest.raises(Unavailable, match="differs"):

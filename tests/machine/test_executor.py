@@ -3,7 +3,7 @@ import sys
 import msgpack
 import pytest
 
-from paxos import CommandFailed, Conflict, InvalidRequest, Unavailable, limits
+from paxos import CommandFailed, Conflict, InvalidRequest, PaxosError, Unavailable, limits
 from paxos.errors import UnknownClient
 from paxos.machine.base import StateMachine
 from paxos.machine.executor import Executor
@@ -40,6 +40,7 @@ ENDINGS = {
 OTHER_ENDINGS = {
     "long": lambda state: "x" * 1000,
     "conflict": lambda state: fail(Conflict("taken", revision=7)),
+    "own code": lambda state: fail(Conflict("taken", code="mine")),
     "damage": lambda state: fail(Damage("a bit flipped")),
     "memory": lambda state: fail(MemoryError()),
     "push": lambda state: state.setdefault("items", []).append(state["count"]),
@@ -135,6 +136,8 @@ def test_a_machine_may_raise_the_errors_that_clients_know(copy):
     with pytest.raises(Conflict, match="taken") as caught:
         copy.execute("conflict")
     assert caught.value.revision == 7
+    with pytest.raises(PaxosError, match="taken"):
+        copy.execute("own code")
 
 
 @pytest.mark.parametrize(("ending", "error"), [("damage", Damage), ("memory", MemoryError)])

@@ -10,8 +10,9 @@ from attrs import fields
 from twisted.internet.protocol import Protocol
 from twisted.internet.testing import MemoryReactorClock
 
+from paxos.consensus.ballot import Ballot
 from paxos.consensus.membership import Member
-from paxos.consensus.messages import Forward, Petition
+from paxos.consensus.messages import Accept, Fetched, Forward, Petition, Prepare
 from paxos.node.tcp import TcpNetwork
 from paxos.tls import Credentials
 from paxos.wire import peer
@@ -42,11 +43,17 @@ def test_malformed_messages_and_members_cost_only_their_connection(cluster):
         for name, kind in peer._TYPES.items()
         for _ in range(10)
     ]
-    entries = (b"", b"\xc1", pack(["write"]), pack(["mark", 5]), pack(["due", ["expire"]]))
+    entries = (b"", b"\xc1", pack(["write"]), pack(["mark", 5]), pack(["register", b"short"]))
     payloads += [peer.encode(Forward(((entry, 0),), True)) for entry in entries]
     unfit = [("1", "x", "nowhere"), ("1", "x\ny", address), ("1" * 5000, "x", address)]
     payloads += [peer.encode(Petition("admit", (*each, "full", False), True)) for each in unfit]
     payloads += [peer.encode(Petition("admit", ("1", "x", address, "half", False), True))]
+
+    slot = cluster.members()[leader.name]["applied"] + 1
+    lies = [Prepare(Ballot(2**63 - 1, "1234"), 1), Fetched(slot, (b"\xc1",))]
+    for value in (b"\xc1", b"M", b"M" + pack([[], []]), pack([0.0, [b"\xc1"], 0.0])):
+        lies.append(Accept(Ballot(50, "1234"), slot, value, slot))
+    payloads += map(peer.encode, lies)
 
     for payload in payloads:
         for purpose in (PROPOSE, LEARN):

@@ -212,3 +212,31 @@ def test_the_only_full_replica_keeps_its_damaged_folder():
         a.folder.disk.flip_bit("log-0000000001", 30)
         a.start()
         assert read(cluster, "a") == "old"
+
+
+def test_a_lone_founder_is_not_removed_while_its_line_could_found_again():
+    with story(1) as cluster:
+        a, b = cluster["a"], admit(cluster)
+        cluster.run(0.2)
+        assert not succeeds(cluster, removing := cluster.via["b"].call(Admin("remove", "a")))
+        assert "restart a with `--join b:7401 --listen a:7401`" in str(removing.error)
+        a.restart_joining()
+        cluster.run(1)
+        cluster.finish(cluster.via["b"].call(Admin("remove", "a")))
+        b.kill()
+        a.wipe()
+        a.start()
+        cluster.run(2)
+        b.start()
+        everyone_reads(cluster, "old")
+
+
+def test_a_node_that_was_removed_does_not_rejoin_to_mend_itself():
+    with story() as cluster:
+        c = cluster["c"]
+        cluster.finish(cluster.via["a"].call(Admin("remove", "c")))
+        c.damaged = True
+        c.folder.disk.flip_bit("log-0000000001", 30)
+        cluster.run(10)
+        assert cluster.counters["damage_found"] and not cluster.audit.membership.named("c")
+        save(cluster, "a", "after")

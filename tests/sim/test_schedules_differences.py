@@ -141,16 +141,19 @@ def test_a_log_cut_short_is_never_taken_for_whole(power_cut):
         everyone_reads(cluster, "acknowledged")
 
 
-def test_a_bit_flipped_in_the_last_vote_is_not_taken_for_a_torn_write():
+@pytest.mark.parametrize(("bits", "power_cut"), [(2, False), (1, True)])
+def test_damage_to_the_last_vote_is_not_taken_for_a_torn_write(bits, power_cut):
     with story() as cluster:
         a, b, c = cluster.hosts.values()
         c.kill()
         cluster.run(1)
         save(cluster, "a", "acknowledged")
         a.kill()
-        b.kill()
+        b.cut_power() if power_cut else b.kill()
         disk, name = b.folder.disk, "log-0000000001"
-        disk.flip_bit(name, disk.pread(name, 0, disk.size(name)).index(b"acknowledged"))
+        start = disk.pread(name, 0, disk.size(name)).index(b"acknowledged")
+        for offset in range(start, start + bits):
+            disk.flip_bit(name, offset)
         b.damaged = True
         for host in (b, c, a):
             host.start()
@@ -219,3 +222,35 @@ def test_a_donor_does_not_pass_on_a_state_that_lacks_a_row():
         assert cluster.counters["damage_found"] and not b.replica.counters["snapshots_installed"]
         c.start()
         everyone_reads(cluster, "old")
+
+
+def test_a_restart_does_not_forget_what_a_verify_found():
+    with story(types={"c": "witness"}, clients="ab") as cluster:
+        a, b, _ = cluster.hosts.values()
+        cluster.audit.differences_expected = True
+        for digest, host in enumerate((a, b)):
+            host.replica.state.audit = host.replica.executor.applied, digest
+        for host in (b, a):
+            cluster.run(1)
+            host.restart()
+        cluster.run(1)
+        assert all(refuses(cluster, name, "no majority shows") for name in "ab")
+        cluster.finish(cluster.via["a"].call(Admin("remove", "b")))
+        assert read(cluster, "a") == "old"
+
+
+def test_the_replica_that_the_operator_keeps_is_the_one_that_newcomers_copy():
+    with story(2) as cluster:
+        a, b = cluster.hosts.values()
+        stray(a)
+        save(cluster, "a", "new")
+        cluster.run(1)
+        cluster.finish(cluster.via["a"].call(Admin("remove", "b")))
+        a.checkpoint()
+        a.restart()
+        b.wipe()
+        b.restart_joining()
+        cluster.run(3)
+        assert strayed(b) and b.replica.member.voting
+        save(cluster, "b", "newer")
+        everyone_reads(cluster, "newer")

@@ -41,9 +41,9 @@ def append(log, slots):
         sync(log)
 
 
-def flipped(contents, name, offset):
+def flipped(contents, name, offset, bits=0):
     data = bytearray(contents[name])
-    data[offset] ^= 1 << offset % 8
+    data[offset] ^= bits or 1 << offset % 8
     return MemoryDisk({**contents, name: data})
 
 
@@ -169,7 +169,8 @@ def test_a_last_group_garbled_before_its_sync_is_dropped():
     disk, _, before = before_and_after_a_last_group()
     contents = disk.contents() | {BEGUN: before[BEGUN]}
     for offset in range(1024, contents[FIRST].rindex(b"x")):
-        check_only_the_last_group_is_gone(flipped(contents, FIRST, offset))
+        if offset not in range(1024 + 20, 1024 + 24):  # Only a mend needs the hash.
+            check_only_the_last_group_is_gone(flipped(contents, FIRST, offset, 0xFF))
         if offset >= len(before[FIRST]):  # The file had yet to grow.
             torn = {**contents, FIRST: contents[FIRST][:offset]}
             check_only_the_last_group_is_gone(MemoryDisk(torn))
@@ -211,6 +212,17 @@ def test_a_skip_leaves_the_records_under_it_to_be_listed():
     append(log, range(8, 40))
     log.trim(39)
     assert log.passed(2, EVERYTHING) == (0, [])
+
+
+def test_a_last_group_with_one_bit_flipped_is_mended_though_its_note_was_lost():
+    disk, _, before = before_and_after_a_last_group()
+    contents = disk.contents() | {BEGUN: before[BEGUN]}
+    for offset in range(1024, contents[FIRST].rindex(b"x") + 1):
+        disk = flipped(contents, FIRST, offset)
+        log = open_log(disk)
+        log.promise(Ballot(3, "c"))
+        sync(log)
+        assert open_log(disk).votes[2] == (HIGH, b"x" * 1900)
 
 
 def test_the_sectors_of_a_last_group_may_land_in_any_order():

@@ -1,4 +1,5 @@
 import contextlib
+import faulthandler
 import mmap
 import os
 import resource
@@ -264,7 +265,10 @@ def test_with_no_room_there_is_an_error_and_the_old_state(reopen, during):
     assert state.checkpointed == 50
 
 
-def test_a_page_that_crashes_lmdb_is_damage_at_the_next_start(reopen, tmp_path, monkeypatch):
+@pytest.mark.parametrize("daemon", [False, True])
+def test_a_page_that_crashes_lmdb_is_damage_at_the_next_start(
+    reopen, tmp_path, monkeypatch, daemon
+):
     monkeypatch.setattr(lmdb_backend, "QUICK_CHECK_BYTES", 0)
     fill(reopen(), b"value", 1)
     reopen.close()
@@ -277,7 +281,9 @@ def test_a_page_that_crashes_lmdb_is_damage_at_the_next_start(reopen, tmp_path, 
     def work():
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         folder = Folder.open(path.parent)
-        folder.record_crashes()
+        faulthandler.disable()
+        if daemon:
+            folder.record_crashes()
         State(folder.backend, InlineWorker()).table("t").get(b"key-017")
 
     assert in_child(work) == -signal.SIGBUS

@@ -15,7 +15,7 @@ class Tally(StateMachine):
         if command == "clock":  # Breaks the rules.
             self.state["when"] = time.time_ns()
         elif command == "whim":  # Likewise, on one node alone.
-            self.state["whim"] = "TALLY_WHIM" in os.environ
+            self.state["whim"] = "TALLY_WHIM" in os.environ and time.time_ns()
         else:
             self.state["total"] = self.state.get("total", 0) + command
             return self.state["total"]

@@ -137,7 +137,10 @@ class Admission:
         self._released.append(replica.acceptor.released)
         if self._just_removed and self._granted("remove", replica.me):
             self._just_removed = False
-            log.warn("This node has been removed from the cluster, and may be stopped")
+            log.warn(
+                "This node has been removed from the cluster, and may be stopped; "
+                "to come back it needs an empty folder and --join"
+            )
 
     def _granted(self, verb: str, member: Member) -> bool:
         leader, membership = self._replica.router.leader(), self._replica.membership
@@ -151,7 +154,7 @@ class Admission:
         if verb == "admit":
             return self._against_admitting(member)
         if verb == "remove":
-            return self._against_removing(member)
+            return self._against_removing(member) or self._against_setting_loose(member)
         if not member.may_lead:
             return f"{member.name} cannot lead: only a full replica with a vote can"
         if member.id not in self._replica.view.answering():
@@ -161,7 +164,7 @@ class Admission:
     def _against_admitting(self, member: Member) -> str | None:
         membership = self._replica.membership
         if member.id in membership.retired:
-            return f"{member.name} was removed from the cluster; to join again, empty its folder"
+            return f"{member.name} was removed; to return, empty its folder and use --join"
         others = [other for other in membership.members if other.name != member.name]
         for other in others:
             if other.address == member.address:
@@ -207,6 +210,15 @@ class Admission:
             return f"removing {member.name} would leave no majority, with {cause}"
         if not any(other.may_lead and other.id in answering for other in rest.members):
             return f"removing {member.name} would leave no running full replica"
+        return None
+
+    def _against_setting_loose(self, member: Member) -> str | None:
+        grant = self._replica.view.answering().get(member.id)
+        if grant and grant.founders == 1:
+            return (
+                f"once removed and emptied, {member.name} would found a second cluster: "
+                f"{_advice([member], self._replica.membership)}, or stop it first"
+            )
         return None
 
     def _shortfall(self, member: Member) -> str | None:
@@ -288,12 +300,16 @@ class Admission:
 
 
 def _outgrown(founders: list[Member], membership: Membership) -> str:
+    return (
+        "with this many voters, a --cluster line that names so few could found a second cluster "
+        f"after a lost disk: {_advice(founders, membership)}"
+    )
+
+
+def _advice(founders: list[Member], membership: Membership) -> str:
     lines = []
     for founder in founders:
         others = [member.address for member in membership.members if member.name != founder.name]
         seeds = ",".join(others) or "HOST:PORT"
         lines.append(f"{founder.name} with `--join {seeds} --listen {founder.address}`")
-    return (
-        "with this many voters, a --cluster line that names so few could found a second cluster "
-        f"after a lost disk: restart {' and '.join(lines)} in place of --cluster"
-    )
+    return f"restart {' and '.join(lines)} in place of --cluster"

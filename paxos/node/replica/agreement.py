@@ -56,7 +56,7 @@ class Agreement:
         self._found_forked: set[str] = set()
         self._told_forked: set[str] = set()
         self.forked: set[str] = set()
-        self.audit: tuple[int, int] | None = None  # a slot, and a digest of the whole state at it
+        self._loaded_at = 0.0
         self.objection = ""  # why this replica must not answer
         self.trouble = ""  # why it is not healthy
 
@@ -64,7 +64,7 @@ class Agreement:
         """The state has been loaded, or replaced by a snapshot."""
         for earlier in (self._history, self._effects, self._audits):
             earlier.clear()
-        self.audit = None
+        self._loaded_at = self._replica.clock.now()
         self.applied(self._replica.executor.applied)
         for peer, digests in self._latest.items():
             self._ahead[peer] = digests
@@ -92,7 +92,9 @@ class Agreement:
         if lineage is None or not replica.state.checked:
             return None
         effects = None if executor.machine is None else executor.effects
-        return Digests(executor.applied, lineage, effects, replica.state.copied, self.audit)
+        return Digests(
+            executor.applied, lineage, effects, replica.state.copied, replica.state.audit
+        )
 
     def verdict(self, peer: str) -> int:
         if peer in self._found_forked:
@@ -124,6 +126,9 @@ class Agreement:
                 self.judge()
 
     def _hear(self, peer: str, digests: Digests) -> None:
+        audit = self._replica.state.audit
+        if audit and digests.audit and audit[0] == digests.audit[0]:
+            self._audits.note(peer, audit[0], audit == digests.audit)
         if digests.slot > self._replica.executor.applied:
             self._ahead.setdefault(peer, digests)
         else:
@@ -137,8 +142,6 @@ class Agreement:
         if history and slot >= history[0][0]:
             ours = history[slot - history[0][0]][1]
             self._effects.note(peer, slot, ours == digests.effects)
-        if self.audit and digests.audit and self.audit[0] == digests.audit[0]:
-            self._audits.note(peer, self.audit[0], self.audit == digests.audit)
 
     # What follows from it
 
@@ -209,7 +212,10 @@ class Agreement:
             replica.state.copied = False
             return ""
         answering = replica.view.answering()
-        if any(p in answering and p in self._ahead and p not in self._effects for p in others):
+        # One that seems to be behind may only have last spoken before the snapshot was taken.
+        recent = replica.clock.now() - self._loaded_at < replica.timing.election_s
+        unheard = [peer for peer in others if peer in answering and peer not in self._effects]
+        if any(recent or peer in self._ahead for peer in unheard):
             return f"node {replica.me.name} is comparing a snapshot with the other replicas"
         return ""
 

@@ -91,8 +91,15 @@ class CatchUp:
             return
         self._source, self._heard_at = source or self._choose_source(), self._now()
         if self._source:
-            released = replica.acceptor.released
-            replica.send(self._source, Fetch(released + 1, replica.executor.lineage.at(released)))
+            lineage = replica.executor.lineage.at(replica.acceptor.released)
+            replica.send(self._source, Fetch(self._wanted(), lineage))
+
+    def _wanted(self) -> int:
+        """A newcomer asks for slot 0, which no log has, and so gets a snapshot. If it applied the
+        whole log, a command that is not deterministic would part it from the others for good."""
+        replica = self._replica
+        new = not replica.acceptor.released and not replica.founders.get(replica.id)
+        return 0 if new and replica.me.type != "witness" else replica.acceptor.released + 1
 
     def _choose_source(self) -> str:
         replica = self._replica
@@ -154,7 +161,7 @@ class CatchUp:
         if source != self._source or self._transfer:
             return
         donor = replica.membership.get(source)
-        if trimmed.first <= replica.acceptor.released:
+        if trimmed.first != self._wanted():
             self._source = ""
         elif donor and donor.type == "witness" and replica.me.type != "witness":
             self._give_up_on_source()

@@ -1,4 +1,4 @@
-"""Serving those who are behind: released slots from the log, or the last checkpoint in chunks."""
+"""Serving those who are behind: released slots from the log, or the state in chunks."""
 
 from typing import TYPE_CHECKING
 
@@ -43,7 +43,7 @@ class Donor:
         return [loan.needed_after for loan in self._loans.values()]
 
     def handle_fetch(self, learner: str, fetch: Fetch) -> None:
-        if fetch.first > self._replica.acceptor.released:
+        if max(fetch.first, 1) > self._replica.acceptor.released:
             self._open_fetches[learner] = (fetch, self._now())
             self._replica.listener.hurry()
         else:
@@ -57,7 +57,7 @@ class Donor:
             return
         if loan := self._loans.get(learner):
             loan.needed_after = max(loan.needed_after, fetch.first - 1)
-        if fetch.first > replica.acceptor.released:
+        if max(fetch.first, 1) > replica.acceptor.released:
             replica.send(learner, Fetched(fetch.first, ()))
         elif values := replica.log.read(fetch.first, FETCH_BYTES):
             replica.send(learner, Fetched(fetch.first, tuple(values)))
@@ -70,7 +70,7 @@ class Donor:
             released = self._replica.acceptor.released
             since = self._now() - self._replica.timing.election_s
             for learner, (fetch, asked_at) in list(self._open_fetches.items()):
-                if fetch.first <= released or asked_at < since:
+                if max(fetch.first, 1) <= released or asked_at < since:
                     self._answer(learner, fetch)
 
     def handle_fetch_chunk(self, learner: str, request: FetchChunk) -> None:
@@ -80,13 +80,17 @@ class Donor:
             return
         if request.index == 0:
             self._end_loan(learner)
-            snapshot = replica.state.snapshot(["meta"] if request.witness else None)
+            snapshot = replica.state.snapshot(["meta"]) if request.witness else self._state_now()
             self._loans[learner] = _Loan(request.transfer, snapshot, snapshot.slot, self._now())
         loan = self._loans.get(learner)
         if loan and (loan.transfer, loan.asked) == (request.transfer, request.index):
             loan.asked, loan.used_at = loan.asked + 1, self._now()
             if loan.asked == loan.sent + 1:
                 self._send_chunk_soon(learner, loan)
+
+    def _state_now(self) -> Snapshot:
+        self._replica.executor.flush()
+        return self._replica.state.snapshot_now(self._replica.executor.applied)
 
     def _send_chunk_soon(self, learner: str, loan: _Loan) -> None:
         self._replica.later(BETWEEN_CHUNKS_S, lambda: self._send_chunk(learner, loan))

@@ -30,6 +30,7 @@ from paxos.node.replica.leader import Leader
 from paxos.node.replica.reads import Reads
 from paxos.node.replica.routing import Router
 from paxos.node.replica.scrubber import keep_scrubbing
+from paxos.node.replica.strangers import is_plausible
 from paxos.node.replica.view import View
 from paxos.storage.disk import Damage
 from paxos.storage.log import AcceptorLog
@@ -72,7 +73,7 @@ class Replica:
         """`start_line` has the names in this node's --cluster, if it was given one."""
         self.me, self.id, self.cluster_id = me, me.id, cluster_id
         self.start_line = start_line
-        self._founders, self.restored_at = founders, restored_at
+        self.founders, self.restored_at = founders, restored_at
         self.log, self.state, self.executor = log, state, executor
         self.peers, self.clock, self.random, self.timing = peers, clock, random, timing
         self.counters: Counter[str] = Counter()
@@ -214,7 +215,9 @@ class Replica:
     # Messages
 
     def receive(self, sender: str, message: Message) -> None:
-        if not self._stopped and (sender not in self.agreement.forked or type(message) in _NEWS):
+        if self._stopped or (sender in self.agreement.forked and type(message) not in _NEWS):
+            return
+        if sender in self.membership.ids or is_plausible(message, self.acceptor.promised):
             self._handlers[type(message)](sender, message)
 
     def send(self, to: str, message: Message) -> None:
@@ -421,7 +424,7 @@ class Replica:
         self.executor.load(self.cluster_id, self.restored_at)
         self._stamped_at = self.clock.now()
         stored = self.executor.membership
-        self._adopt(Membership.decode(stored) if stored else self._founders)
+        self._adopt(Membership.decode(stored) if stored else self.founders)
 
     def _adopt(self, membership: Membership) -> None:
         self.membership = membership
