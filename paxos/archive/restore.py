@@ -56,7 +56,7 @@ def restore(
 ) -> Restored:
     """From one backup, or from the folders of any number of one cluster's nodes."""
     paths = [sources] if isinstance(sources, Path) else sources
-    with _open(paths, with_log) as source:
+    with _open(paths, machine, with_log) as source:
         _require_empty(data_dir)  # Before it is made private, and again once it is locked.
         with faults_named(data_dir), contextlib.closing(Folder.open(data_dir)) as folder:
             _require_empty(data_dir)
@@ -69,13 +69,15 @@ def restore(
 
 
 @contextlib.contextmanager
-def _open(paths: Sequence[Path], with_log: bool) -> Iterator[BackupSource | Survivors]:
+def _open(
+    paths: Sequence[Path], machine: StateMachine | None, with_log: bool
+) -> Iterator[BackupSource | Survivors]:
     if len(paths) == 1 and not paths[0].is_dir():
         with open_backup(paths[0]) as backup:
             yield backup
     else:
         with open_folders(paths, with_log) as folders:
-            yield Survivors(folders)
+            yield Survivors(folders, machine)
 
 
 def _require_empty(data_dir: Path) -> None:

@@ -2,7 +2,8 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterable, Iterator
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,8 +18,10 @@ from paxos.storage.disk import Damage
 from paxos.storage.folder import Folder, FolderError
 from paxos.storage.ledger import Ledger, recover, slots_in
 from paxos.storage.lmdb_backend import STATE_FILE
+from paxos.storage.log import Passed
 from paxos.storage.segments import Kind, Position, Segments
 from paxos.storage.state import BadSnapshot, State
+from paxos.storage.stored import Checkpoint
 
 
 class Logged(NamedTuple):
@@ -45,6 +48,7 @@ class FolderSource:
         self.path, self.identity, self.with_log = path, identity, with_log
         self.has_state = identity.type != "witness"
         self.size_bytes = folder.disk.size(STATE_FILE)
+        self._backend = folder.backend
         self.state = State(folder.backend, InlineWorker())
         self.state.check()
         slot = self.state.checkpointed
@@ -53,30 +57,58 @@ class FolderSource:
         self._ledger, self._votes = recover(self._segments, slot) if with_log else (Ledger(), {})
         self._ledger.enter((Kind.SKIP, slot), Position(0, 0))
         self.released = self._ledger.released if with_log else 0
+        self._passed = sorted(self._ledger.passed)
 
-    def chunks(self) -> Iterator[bytes]:
-        with faults_named(self.path), contextlib.closing(self.state.snapshot()) as snapshot:
+    def tables(self) -> set[str]:
+        with contextlib.closing(self._backend.view()) as view:
+            return set(Checkpoint(view).names)
+
+    def chunks(self, tables: Collection[str] | None = None) -> Iterator[bytes]:
+        with faults_named(self.path), contextlib.closing(self.state.snapshot(tables)) as snapshot:
             yield from iter(snapshot.next_chunk, None)
 
+    def counters(self) -> Executor:
+        """The checkpoint's membership and digests. With no machine, it writes nothing."""
+        with faults_named(self.path):
+            return executor_for(self.state, self.header, None)
+
+    def scratch(self) -> State:
+        """The checkpoint again, for writes that go no further than this object's memory."""
+        return State(self._backend, InlineWorker())
+
+    def vouches_for(self, slot: int) -> bool:
+        """Whether the log still has any vote that the node cast in this slot."""
+        return slot > self._ledger.trimmed or slot in self._ledger.passed
+
     def held(self, first: int) -> Iterator[Logged]:
-        """The released slots, and then the votes, which may have gaps."""
-        released = range(max(first, self._ledger.first), self._ledger.released + 1)
-        for at, slots in itertools.groupby(released, self._ledger.position):
-            with faults_named(self.path):
-                records = slots_in(self._segments.read(at))
-            for slot in slots:
-                record = records[slot]
-                ballot = Ballot(*record[2:4]) if record[0] == Kind.ACCEPT else None
-                yield Logged(slot, ballot, True, record[-1])
-        for slot, (ballot, value) in self._votes.items():
-            if slot >= first:
-                yield Logged(slot, ballot, False, value)
+        """All that the log has, in order. Under a snapshot, only a fetched value is certain."""
+        passed = self._passed[bisect_left(self._passed, first) :]
+        for slot, ballot, value in self._read(passed, self._ledger.passed.__getitem__):
+            yield Logged(slot, ballot, ballot is None, value)
+        yield from self._since_snapshot(first)
 
     def log(self, first: int) -> Iterator[Logged]:
         """An acknowledged write may be no more than a vote. Past a gap, none can be applied."""
         following = itertools.count(self._ledger.released + 1)
         gap = next(slot for slot in following if slot not in self._votes)
-        return itertools.takewhile(lambda logged: logged.slot < gap, self.held(first))
+        return itertools.takewhile(lambda logged: logged.slot < gap, self._since_snapshot(first))
+
+    def _since_snapshot(self, first: int) -> Iterator[Logged]:
+        """The released slots, and then the votes, which may have gaps."""
+        released = range(max(first, self._ledger.first), self._ledger.released + 1)
+        for slot, ballot, value in self._read(released, self._ledger.position):
+            yield Logged(slot, ballot, True, value)
+        for slot, (ballot, value) in self._votes.items():
+            if slot >= first:
+                yield Logged(slot, ballot, False, value)
+
+    def _read(self, slots: Iterable[int], position: Callable[[int], Position]) -> Iterator[Passed]:
+        for at, group in itertools.groupby(slots, position):
+            with faults_named(self.path):
+                records = slots_in(self._segments.read(at))
+            for slot in group:
+                record = records[slot]
+                yield slot, Ballot(*record[2:4]) if record[0] == Kind.ACCEPT else None, record[-1]
 
 
 def stateless(path: Path) -> ArchiveError:
@@ -142,4 +174,7 @@ def executor_for(state: State, header: Header, machine: StateMachine | None) -> 
 
 
 def apply(executor: Executor, logged: Logged) -> None:
-    executor.apply(logged.slot, b"" if is_membership(logged.value) else logged.value)
+    value = logged.value
+    if is_membership(value):
+        executor.membership, value = value, b""  # The lineage covers it.
+    executor.apply(logged.slot, value)

@@ -5,52 +5,19 @@ import itertools
 import random
 import shutil
 
-import msgpack
 import pytest
 
 from paxos import Replay
-from paxos.archive.file import ArchiveError
 from paxos.archive.restore import restore
 from paxos.archive.source import Logged, apply, open_folders
 from paxos.archive.survivors import Survivors
 from paxos.consensus.acceptor import Acceptor
 from paxos.consensus.ballot import Ballot
 from paxos.consensus.learner import Learner
-from paxos.consensus.membership import Member, Membership, is_membership
 from paxos.consensus.messages import Accepted, Promise
 from paxos.consensus.proposer import Proposer
-from paxos.documents.store import DocumentStore
-from paxos.host import InlineWorker
-from paxos.machine.executor import Executor
-from paxos.storage.folder import Folder, Identity
-from paxos.storage.log import AcceptorLog
-from paxos.storage.state import State
 from support.cluster import run_cli
-from support.storage import ManualClock
-
-
-def members(names):
-    return Membership(tuple(Member(name, name, f"{name}:1") for name in names))
-
-
-def save(key, value=0):
-    entry = msgpack.packb(["due", ["save", key, msgpack.packb(value)]])
-    return msgpack.packb([0.0, [entry], 0.0])
-
-
-@contextlib.contextmanager
-def new_folder(path, voters, cluster="c1"):
-    """The log and the executor of a node that is named as its folder is. `w` is a witness."""
-    name, founders = path.name, members(voters).encode()
-    kind, machine = ("witness", None) if name == "w" else ("full", DocumentStore())
-    with contextlib.closing(Folder.open(path)) as folder:
-        folder.save(Identity(name, name, kind, "m:DocumentStore", founders, True, cluster))
-        executor = Executor(State(folder.backend, InlineWorker()), machine)
-        executor.load(cluster)
-        log = AcceptorLog(folder.disk, InlineWorker(), ManualClock(), folder.identity.salt, 0)
-        yield log, executor
-        log.sync(lambda: None)
-        log.tick()
+from support.survivors import members, new_folder, refusal, save
 
 
 @pytest.fixture
@@ -62,8 +29,6 @@ def folder(tmp_path):
             for slot, value in enumerate(released, 1):
                 log.learn(slot, value)
                 log.release(slot)
-                if is_membership(value):
-                    executor.membership = value
                 apply(executor, Logged(slot, None, True, value))
                 if slot == max(checkpoint, skipped):
                     executor.flush()
@@ -90,13 +55,6 @@ def outcome(tmp_path):
         return found[0]
 
     return restore_all
-
-
-def refusal(tmp_path, *paths):
-    with pytest.raises(ArchiveError) as caught:
-        restore(paths, tmp_path / "refused")
-    assert not list((tmp_path / "refused").glob("*"))
-    return str(caught.value)
 
 
 LOG = [save(f"k{slot}") for slot in range(1, 7)]
@@ -170,9 +128,54 @@ def test_released_slots_that_no_log_holds(folder, outcome, tmp_path):
     a = folder("a", LOG[:2], voters="abw")
     error = refusal(tmp_path, a, w)
     assert str(w) in error and "slot 3" in error
-    # A vote bridges the gap, but it may be one that lost.
+    # The witness never voted in slot 3, so b's vote is one of those that chose it.
     restored, documents = outcome(folder("b", LOG[:2], [(3, 1, LOG[2])], voters="abw"), w)
-    assert (len(documents), restored.sure) == (6, False)
+    assert (len(documents), restored.sure) == (6, True)
+
+
+def skip(log, executor, slot):
+    executor.state.checkpoint(slot, lambda: None)
+    log.skip(slot)
+
+
+@pytest.mark.parametrize("how", ["voted", "released", "fetched"])
+def test_what_a_witness_keeps_under_a_snapshot_is_used(folder, outcome, tmp_path, how):
+    b = folder("b", LOG[:1], [(2, 1, save("lost"))], voters="abcw")
+    with new_folder(tmp_path / "w", "abcw") as (log, executor):
+        log.skip(1)
+        for slot in (2, 3):
+            if how == "fetched":
+                log.learn(slot, LOG[slot - 1])
+            else:
+                log.accept(slot, Ballot(2, "x"), LOG[slot - 1])
+        log.release(0 if how == "voted" else 2)
+        skip(log, executor, 3)
+        log.accept(4, Ballot(2, "x"), LOG[3])
+    restored, documents = outcome(b, tmp_path / "w")
+    assert (list(documents), restored.sure) == (["k1", "k2", "k3", "k4"], True)
+
+
+def test_a_change_of_voters_under_a_snapshot_is_known_to_be_chosen(folder, outcome, tmp_path):
+    with new_folder(tmp_path / "w", "abw") as (log, executor):
+        log.accept(1, Ballot(1, "x"), members("abcw").encode())
+        log.accept(2, Ballot(1, "x"), members("abcdw").encode())
+        skip(log, executor, 2)
+    restored, _ = outcome(folder("b", voters="abw"), tmp_path / "w")
+    assert "a majority of the voters (a, c, d)" in restored.notes[-1]
+
+
+def test_a_vote_may_have_lost_if_the_witness_has_dropped_its_own(folder, outcome, tmp_path):
+    with new_folder(tmp_path / "w", "abw") as (log, executor):
+        log._segments.full_bytes = 1  # Each group fills a segment.
+        for slot, value in enumerate(LOG, 1):
+            log.accept(slot, Ballot(2, "x"), value)
+            log.release(slot)
+            log.sync(lambda: None)
+        executor.state.checkpoint(6, lambda: None)
+        log.trim(1)
+        assert log.first == 2
+    restored, _ = outcome(folder("b", votes=[(1, 1, save("lost"))], voters="abw"), tmp_path / "w")
+    assert not restored.sure and "slot 1 was released" in restored.notes[-1]
 
 
 def test_without_the_logs_the_furthest_checkpoint_is_taken(folder, outcome):
