@@ -31,6 +31,10 @@ def text(letters):
         ("t_i_e", "t_i_N_e", "t_i_N_E", "t_i_N_E"),
         ("a__b", "aX__b", "a__G__b", "aX__G__b"),
         ("abcdef", "bcadef", "abcdeF", "bcadeF"),
+        ("_tax_b", "_ta_b", "_tax_G_b", "_ta_G_b"),
+        ("_ta_b", "_taX_b", "_ta_G_b", "_taX_G_b"),
+        ("abcd", "acd", "abd", "ad"),
+        ("abcd", "aXbcd", "acd", "aXcd"),
         ("afbfc", "aGbfc", "afbGc", "aGbGc"),
     ],
 )
@@ -50,6 +54,8 @@ def test_lines_merge_either_way_round(base, ours, theirs, merged):
         pytest.param("abcde", "bcdea", "bcde", id="moved and deleted"),
         pytest.param("a_bcdef", "cdefa_b", "abcdef", id="an edit inside what was moved"),
         pytest.param("zaaaz", "zaaz", "zaXaaz", id="above or below the line that went"),
+        pytest.param("abcde", "abde", "abdbcde", id="a shared deletion, and copies beside it"),
+        pytest.param("ab_cd", "abcd", "ab_cbcd_", id="a deleted line among copies"),
         pytest.param("", ["X", ""], "X", id="both fill an empty text"),
     ],
 )
@@ -92,7 +98,12 @@ def test_against_git(kind):
         sum(tally(merger, kind, shape, 100)["wrong"] for shape in SHAPES)
         for merger in (attempt, git_merge)
     )
-    assert ours <= gits / 2
+    assert ours <= gits / 8
+
+
+@pytest.mark.parametrize("kind", ["prose", "code"])
+def test_copies_of_nearby_lines_do_not_mislead_it(kind):
+    assert not sum(tally(attempt, kind, shape, 1000)["wrong"] for shape in SHAPES)
 
 
 def test_text_in_a_field_or_in_bytes_is_merged_with_the_same_care():

@@ -1,6 +1,6 @@
 """Values and documents, to and from the form in which they are stored."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import msgpack
 
@@ -29,6 +29,13 @@ class Document(_Fields):
     @property
     def deleted(self) -> bool:
         return not self.version
+
+    def _replace(self, /, **fields: Any) -> Self:
+        """As a base, the copy still stands for the value that was read."""
+        copy = super()._replace(**fields)
+        if copy.revision == self.revision:
+            copy._encoded = self._encoded or encode_value(self.value)
+        return copy
 
 
 def encode_value(value: object) -> bytes:

@@ -5,8 +5,9 @@ is cut at lines that leave no doubt. A stretch between them that both sides chan
 if it gives no sign of such a mistake.
 """
 
+from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from itertools import chain, pairwise
 from typing import AnyStr
 
@@ -58,7 +59,7 @@ def _merge(base: Lines, ours: Lines, theirs: Lines) -> Lines:
                 raise Clash(b)  # The other side's edit may belong where these lines went.
             else:
                 try:
-                    new = _merge_stretch(old, one, other, most)
+                    new = _merge_stretch(old, one, other, in_base, most)
                 except Clash as clash:
                     raise Clash(b + clash.at) from None
             if new != old:
@@ -75,7 +76,9 @@ def _merge(base: Lines, ours: Lines, theirs: Lines) -> Lines:
     return merged
 
 
-def _merge_stretch(base: Lines, ours: Lines, theirs: Lines, most: int) -> Lines:
+def _merge_stretch(
+    base: Lines, ours: Lines, theirs: Lines, unique: Container[int], most: int
+) -> Lines:
     diffs = diff(base, ours, most), diff(base, theirs, most)
     shifted = any(edit.growth for edit in chain(*diffs))
     if shifted and (whole := _including(base, ours, theirs, most)) is not None:
@@ -85,7 +88,8 @@ def _merge_stretch(base: Lines, ours: Lines, theirs: Lines, most: int) -> Lines:
     _refuse_repeats(base, ours, theirs, merged, edits)
     # Where every edit replaces line for line, each line is still in its place.
     if shifted and (
-        _closer_than_merged(ours, theirs, merged, most)
+        _among_copies(base, (ours, theirs), diffs, unique)
+        or _closer_than_merged(ours, theirs, merged, most)
         or _merged_from_the_end(base, ours, theirs, most) != merged
     ):
         raise Clash(edits[0].start)
@@ -150,6 +154,31 @@ def _refuse_repeats(
         for edit in edits:
             if (new := set(edit.lines) - old) and new <= twice:
                 raise Clash(edit.start)
+
+
+def _among_copies(
+    base: Lines, sides: tuple[Lines, Lines], diffs: _BySide, unique: Container[int]
+) -> bool:
+    """One side copied lines, and the other added or removed some there. By which copy?"""
+    counts, old = [Counter(side) for side in sides], set(base)
+    one, other = ({(start, stop, tuple(lines)) for start, stop, lines in side} for side in diffs)
+    own = sorted(one - other), sorted(other - one)
+    for copier, mover in (0, 1), (1, 0):
+        shifts = [(start, stop) for start, stop, lines in own[mover] if len(lines) != stop - start]
+        if shifts and any(
+            counts[copier][line] > max(1, counts[mover][line]) for line in old if line in unique
+        ):
+            return True
+        # A line that the base repeats, such as a blank one, counts only in an edit of no new lines.
+        copies = [edit for edit in own[copier] if old.issuperset(edit[2])]
+        starts, stops = [edit[0] for edit in copies], [edit[1] for edit in copies]
+        added = [set(edit[2]) for edit in copies]
+        for start, stop in shifts:
+            around = set(base[max(0, start - 1) : stop + 1])
+            touching = added[bisect_left(stops, start) : bisect_right(starts, stop)]
+            if not all(map(around.isdisjoint, touching)):
+                return True
+    return False
 
 
 def _closer_than_merged(ours: Lines, theirs: Lines, merged: Lines, most: int) -> bool:

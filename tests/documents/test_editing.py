@@ -127,6 +127,18 @@ def test_a_base_may_have_been_edited_in_place(db, carry):
     assert db.read("doc").value == {"items": [1, 2], "theirs": 1}
 
 
+@pytest.mark.parametrize(
+    ("base", "ours", "theirs", "right"),
+    [("1\n2", "A\n2", "1\nB", "A\nB"), ({}, {"a": 1}, {"b": 1}, {"a": 1, "b": 1})],
+)
+def test_a_base_may_carry_the_edited_value(db, base, ours, theirs, right):
+    db.save("doc", base)
+    edited = db.read("doc")._replace(value=ours)._replace(labels={})
+    db.save("doc", theirs)
+    db.save("doc", edited.value, base=edited)
+    assert db.read("doc").value == right
+
+
 def test_a_document_is_no_base_for_its_successor(db):
     db.save("doc", {"a": 1})
     document = db.read("doc")
