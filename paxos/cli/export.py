@@ -1,12 +1,15 @@
 """`paxos export`: documents as JSON Lines."""
 
-import json
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import click
+from rich.progress import Progress
 
-from paxos import Client
+from paxos import Client, Document
 from paxos.cli.options import selector_option, with_client
+from paxos.cli.output import write_records
 from paxos.cli.transfer import DOCUMENTS_COLUMN, counted, progress_bar, whole_file
 from paxos.client import values
 
@@ -27,22 +30,20 @@ def export(db: Client, file: Path, prefix: str, selector: str | None) -> None:
     Example:
       paxos export notes.jsonl --prefix notes/
     """
-    encode = json.JSONEncoder(ensure_ascii=False).encode
-    count, ending = 0, ""
     with (
         whole_file(file) as output,
         progress_bar(DOCUMENTS_COLUMN, quiet=output.isatty()) as progress,
     ):
-        task = progress.add_task("", total=None, documents=0)
-        for count, document in enumerate(db.list(prefix, selector=selector), 1):
-            record = {"key": document.key, "value": values.tag(document.value)}
-            if document.labels:
-                record["labels"] = document.labels
-            # A line is closed only as the next is written. So the output of an export that fails
-            # or is killed ends within a line, and no reader of a pipe takes it to be whole.
-            output.write(f"{ending}{encode(record)[:-1]}".encode())
-            ending = "}\n"
-            if count % 256 == 0:
-                progress.update(task, documents=count)
-        output.write(ending.encode())
+        count = write_records(output, _records(db.list(prefix, selector=selector), progress))
     click.echo(f"Exported {counted(count)}.", err=True)
+
+
+def _records(documents: Iterable[Document], progress: Progress) -> Iterator[dict[str, Any]]:
+    task = progress.add_task("", total=None, documents=0)
+    for count, document in enumerate(documents, 1):
+        record = {"key": document.key, "value": values.tag(document.value)}
+        if document.labels:
+            record["labels"] = document.labels
+        yield record
+        if count % 256 == 0:
+            progress.update(task, documents=count)

@@ -4,7 +4,7 @@ import json
 import sys
 from collections.abc import Iterable, Sequence
 from itertools import islice
-from typing import Any
+from typing import IO, Any
 
 from paxos.client import values
 from paxos.client.documents import Document
@@ -34,6 +34,22 @@ def print_json(value: Any, flush: bool = True) -> None:
     print_line(json.dumps(value, ensure_ascii=False), flush)
 
 
+def write_records(output: IO[bytes], records: Iterable[dict[str, Any]]) -> int:
+    """JSON Lines, and their number.
+
+    A line is closed only as the next is written. So the output of a command that fails or is
+    killed ends within a line, and no reader of a pipe takes it to be whole.
+    """
+    encode = json.JSONEncoder(ensure_ascii=False).encode
+    count, ending = 0, ""
+    for record in records:
+        output.write(f"{ending}{encode(record)[:-1]}".encode())
+        count, ending = count + 1, "}\n"
+    output.write(ending.encode())
+    output.flush()
+    return count
+
+
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """One line a row, never wrapped, so that grep works. rich's own tables are too slow."""
     from rich.cells import cell_len, set_cell_size
@@ -56,9 +72,7 @@ def describe(document: Document) -> str:
 
 def print_documents(documents: Iterable[Document], as_json: bool) -> None:
     if as_json:
-        for document in documents:
-            print_json(values.as_record(document), flush=False)
-        print_bytes(b"")
+        write_records(sys.stdout.buffer, map(values.as_record, documents))
         return
     rows = (
         (

@@ -3,6 +3,7 @@
 import base64
 import json
 import math
+from collections.abc import Iterable
 from typing import Any, NoReturn
 
 from msgpack import ExtType, Timestamp
@@ -45,7 +46,11 @@ def parse_json(data: bytes | str) -> Any:
     """Refuses what Python's parser would quietly change: a repeated name, a huge number."""
     try:
         return json.loads(
-            data, object_pairs_hook=_unique, parse_float=_finite, parse_constant=_no_constant
+            data,
+            object_pairs_hook=whole_map,
+            parse_int=_whole_number,
+            parse_float=_finite,
+            parse_constant=_no_constant,
         )
     except json.JSONDecodeError as error:
         line = f"line {error.lineno}, " if "\n" in error.doc.rstrip() else ""
@@ -56,13 +61,21 @@ def parse_json(data: bytes | str) -> Any:
         raise InvalidRequest(f"not JSON: {error}") from error
 
 
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def whole_map(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
+    """Raises ValueError for keys, such as 1 and true, of which a dict would keep only one."""
     result = {}
     for name, value in pairs:
         if name in result:
             raise ValueError(f"the name {name!r} appears twice in one object")
         result[name] = value
     return result
+
+
+def _whole_number(text: str) -> int:
+    """Converting a long one takes time that grows as its square."""
+    if len(text) > 20:
+        raise ValueError(f"{text:.24}... is out of range for a 64-bit integer")
+    return int(text)
 
 
 def _finite(text: str) -> float:
@@ -121,8 +134,8 @@ def untag(value: Any) -> Any:
                 return ExtType(code, base64.b64decode(data, validate=True))
             case "$timestamp", [int(seconds), int(nanoseconds)]:
                 return Timestamp(seconds, nanoseconds)
-            case "$map", list() if all(isinstance(pair, list) for pair in body):
-                return dict(untag(body))
+            case "$map", list() if all(isinstance(pair, list) and len(pair) == 2 for pair in body):
+                return whole_map([(untag(key), untag(item)) for key, item in body])
     except (TypeError, ValueError) as error:
         raise InvalidRequest(f"a malformed {name} value: {error}") from error
     raise InvalidRequest(f"a malformed {name} value")

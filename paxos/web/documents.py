@@ -7,7 +7,7 @@ hold up the node's heartbeats.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -18,9 +18,9 @@ from twisted.internet.defer import Deferred, DeferredLock
 from twisted.internet.threads import deferToThread
 
 from paxos import limits
-from paxos.client.documents import Document, decode_value, encode_value
+from paxos.client.documents import Document, encode_value
 from paxos.client.operation import Call, Read, Write
-from paxos.client.values import as_record, from_bytes, parse_json, tag, untag
+from paxos.client.values import as_record, from_bytes, parse_json, tag, untag, whole_map
 from paxos.errors import Conflict, InvalidRequest, NotFound, PaxosError, Unavailable
 from paxos.web.channel import Refusal, Request
 from paxos.web.exchange import (
@@ -46,9 +46,12 @@ Row = Sequence[Any]  # a Document's fields, with its value still encoded
 BYTES = "application/octet-stream"
 MSGPACK = "application/msgpack"
 INLINE_BYTES = 8 * limits.KIB  # more than this is converted on a thread
+JSON_ITEMS = limits.MAX_HTTP_JSON_BYTES // 2  # as many as that much JSON can hold
 RACES = 8  # how often a conditional write may lose to another, and have its condition tried again
 _TAG = re.compile(r'\s*(?:(W/)?"([^"]*)"|([0-9]+|\*))\s*')
 _FLAT = b"\xc6\xdb"  # how msgpack begins bytes and text of over 64 KiB
+# msgpack nests deeper than Python's JSON, and can hold keys that are equal in Python.
+_NOT_FOR_JSON = RecursionError, ValueError
 
 
 class Documents:
@@ -96,9 +99,6 @@ class Documents:
             encoded = body  # The store checks it, as it does any client's value.
         elif kind != JSON:
             encoded = encode_value(body if kind == BYTES else from_bytes(body))
-        elif len(body) > limits.MAX_HTTP_JSON_BYTES:
-            most = limits.MAX_HTTP_JSON_BYTES
-            raise Refusal(413, f"JSON is at most {most:,} bytes over HTTP; send it as {MSGPACK}")
         else:
             encoded = await self._convert(request, len(body), _from_json, body)
         await _write(request, db, key, lambda options: ("save", key, encoded, options | labels))
@@ -254,30 +254,41 @@ def _position(event_id: str | None) -> tuple[int | None, int]:
 
 
 def _from_json(body: bytes) -> bytes:
-    try:
-        return encode_value(untag(parse_json(body)))
-    except RecursionError:
-        raise InvalidRequest("the JSON is nested too deeply") from None
+    """The limit is on the JSON or on the value, so that whatever a GET gives can be sent back."""
+    most = limits.MAX_HTTP_JSON_BYTES
+    if _is_light(body):
+        try:
+            encoded = encode_value(untag(parse_json(body)))
+        except RecursionError:
+            raise InvalidRequest("the JSON is nested too deeply") from None
+        if min(len(body), len(encoded)) <= most:
+            return encoded
+    limit = f"{most:,} bytes of value and {JSON_ITEMS:,} items"
+    raise Refusal(413, f"JSON holds at most {limit} over HTTP; send it as {MSGPACK}")
+
+
+def _is_light(json: bytes) -> bool:
+    """No other thread runs while JSON is parsed, and that time goes by its items, not its bytes."""
+    return len(json) <= limits.MAX_HTTP_JSON_BYTES or (
+        len(json) <= limits.MAX_VALUE_BYTES and max(map(json.count, b",[")) <= JSON_ITEMS
+    )
 
 
 def _body(encoded: bytes) -> tuple[bytes, str]:
     if encoded[0] in _FLAT or len(encoded) <= limits.MAX_HTTP_JSON_BYTES:
-        with suppress(RecursionError, KeyError):  # msgpack nests deeper than Python's JSON
-            value = msgpack.unpackb(encoded, strict_map_key=False, object_pairs_hook=_whole_map)
+        with suppress(*_NOT_FOR_JSON):
+            value = _decode(encoded)
             if isinstance(value, bytes):
                 return value, BYTES
             if isinstance(value, str):
                 return value.encode(), TEXT
-            return to_json(tag(value)) + b"\n", JSON
+            if _is_light(json := to_json(tag(value)) + b"\n"):
+                return json, JSON
     return encoded, MSGPACK
 
 
-def _whole_map(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
-    """Other languages can store keys, such as 1 and true, of which a dict would keep only one."""
-    listed = list(pairs)
-    if len(result := dict(listed)) < len(listed):
-        raise KeyError("two keys are equal")
-    return result
+def _decode(encoded: bytes) -> Any:
+    return msgpack.unpackb(encoded, strict_map_key=False, object_pairs_hook=whole_map)
 
 
 def _size(rows: list[Row]) -> int:
@@ -290,11 +301,11 @@ def _records(rows: list[Row]) -> list[bytes]:
 
 def _record(row: Row) -> bytes:
     key, encoded, revision, created, version, labels, session = row
-    document = Document(key, None, revision, created, version, labels or {}, session)
+    facts = revision, created, version, labels or {}, session
     if len(encoded or b"") <= limits.MAX_HTTP_JSON_BYTES:
-        with suppress(RecursionError):
-            return to_json(as_record(document._replace(value=encoded and decode_value(encoded))))
-    record = as_record(document) | {"size": len(encoded)}
+        with suppress(*_NOT_FOR_JSON):
+            return to_json(as_record(Document(key, encoded and _decode(encoded), *facts)))
+    record = as_record(Document(key, None, *facts)) | {"size": len(encoded)}
     del record["value"]
     return to_json(record)
 

@@ -90,6 +90,8 @@ def test_many_lines_as_windows_saves_them(paxos, db):
         (b"[", "one whole object per line"),
         (b'{"key": "k", "value": 1, "lables": {}}', "lables"),
         (b'{"key": "k", "value": {"$bytes": "?"}}', "$bytes"),
+        (b'{"key": "k", "value": {"$map": [[1, "a"], [1, "b"]]}}', "twice"),
+        (b'{"key": "k", "value": {"$map": [[1, "a"], [true, "b"]]}}', "twice"),
         (b'{"key": "k", "value": "\xe9"}', "UTF-8"),
         (b'{"key": "", "value": 1}', "key"),
         (b'{"key": "\\ud800", "value": 1}', ""),
@@ -137,7 +139,8 @@ def test_keys_without_values_blank_nothing_unless_that_is_meant(paxos, db):
     assert (db.read("a").value, db.read("b").value) == ("1", "")
 
 
-def test_an_export_that_fails_part_way_fails_the_import_that_it_feeds(paxos, db, monkeypatch):
+@pytest.mark.parametrize("verb", [["export"], ["list", "--json"]])
+def test_a_listing_that_fails_part_way_fails_the_import_that_it_feeds(paxos, db, monkeypatch, verb):
     db.transact(save={f"part/{n}": n for n in range(3)})
 
     def two_then_lost(*arguments, **options):
@@ -145,7 +148,7 @@ def test_an_export_that_fails_part_way_fails_the_import_that_it_feeds(paxos, db,
         raise Unavailable("no node answers")
 
     monkeypatch.setattr(Client, "list", two_then_lost)
-    partial = paxos("export", status=5).stdout
+    partial = paxos(*verb, status=5).stdout
     assert "cut short" in paxos("import", input=partial, status=1).stderr
 
 

@@ -56,6 +56,10 @@ def test_a_value_goes_in_at_one_node_and_out_at_another(site, db, kind, body, va
         ([b"x" * MAX_HTTP_JSON_BYTES], "application/msgpack"),
         (msgpack.ExtType(1, b"x" * MAX_HTTP_JSON_BYTES), "application/msgpack"),
         (msgpack.unpackb(b"\x91" * 1000 + b"\x01"), "application/msgpack"),
+        # Their JSON is longer than their msgpack.
+        (["\0" * (MAX_HTTP_JSON_BYTES // 2)], "application/json"),
+        ([{"id": n, "on": False} for n in range(50_000)], "application/json"),
+        ([0] * (MAX_HTTP_JSON_BYTES // 2 + 2), "application/msgpack"),
     ],
     ids=count(),
 )
@@ -73,11 +77,22 @@ def test_a_map_keeps_keys_that_only_python_takes_to_be_equal(site):
     fetch(site["a"], "/docs/keys", "PUT", one_and_true, {"Content-Type": kind})
     got = fetch(site["a"], "/docs/keys")
     assert (got.body, got.headers["Content-Type"]) == (one_and_true, kind)
+    [listed] = fetch(site["a"], "/docs/?prefix=keys").json["documents"]
+    assert (listed.get("size"), "value" in listed) == (len(one_and_true), False)
 
 
-def test_json_that_is_too_long_to_put_back_is_refused(site, db):
-    db.save("wordy", ["\0" * (MAX_HTTP_JSON_BYTES // 2)])
-    put = fetch(site["a"], "/docs/wordy", "PUT", fetch(site["a"], "/docs/wordy").body, JSON)
+@pytest.mark.parametrize("level", [b"\x91", b"\x81\x01", b"\x81\xa1a"])
+def test_a_value_of_any_depth_is_put_back(site, level):
+    for depth in range(150, 550, 25):
+        kind = {"Content-Type": "application/msgpack"}
+        fetch(site["a"], "/docs/levels", "PUT", level * depth + b"\x01", kind)
+        got = fetch(site["a"], "/docs/levels")
+        kind = {"Content-Type": got.headers["Content-Type"]}
+        assert fetch(site["a"], "/docs/levels", "PUT", got.body, kind).status == 200
+
+
+def test_json_of_a_value_that_is_too_large_is_refused(site):
+    put = fetch(site["a"], "/docs/wordy", "PUT", json.dumps(["x" * MAX_HTTP_JSON_BYTES]), JSON)
     assert put.status == 413 and "application/msgpack" in put.json["error"]
 
 
