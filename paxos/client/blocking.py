@@ -3,6 +3,7 @@
 import os
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from contextvars import copy_context
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, Self, TypeVar
@@ -107,7 +108,8 @@ class Client(BaseClient):
     def _spawn_awaitable(self, awaitable: Awaitable[object]) -> None:
         import asyncio  # slow to import
 
-        in_thread("paxos-callback", lambda: asyncio.run(asyncio.wait_for(awaitable, None)))
+        waiting = asyncio.wait_for(awaitable, None)
+        in_thread("paxos-callback", partial(copy_context().run, asyncio.run, waiting))
 
 
 def _sleep(delay_s: float, *flags: Flag) -> None:

@@ -3,13 +3,11 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from contextvars import copy_context
-from functools import partial
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from paxos.client.caller import Caller
 from paxos.client.documents import decode_value, encode_value
-from paxos.client.lease import Lease
+from paxos.client.lease import Callback, Lease, mourned
 from paxos.client.operation import (
     Emit,
     Front,
@@ -97,12 +95,6 @@ def _leaving(lease: Lease | None) -> Steps[None]:
         yield from lease.end()
 
 
-def _in_this_context(callback: Callable[[], object]) -> Callable[[], object]:
-    if not callable(callback):
-        raise InvalidRequest(f"on_lost takes a function or a coroutine function, not {callback!r}")
-    return partial(copy_context().run, callback)
-
-
 class Session(_Held[Lease]):
     """Renewed in the background while open. Documents saved with `session=` end with it."""
 
@@ -113,7 +105,7 @@ class Session(_Held[Lease]):
         self._lease = lease
         self._opened = lease.state != "new"
         self._openers: set[Lease] = set()
-        self._on_lost: list[Callable[[], object]] = []  # given before it opened
+        self._on_lost: list[Callback] = []  # given before it opened
 
     @property
     def id(self) -> int:
@@ -133,7 +125,7 @@ class Session(_Held[Lease]):
 
     def on_lost(self, callback: Callable[[], object]) -> None:
         """Call `callback` once on loss. A `Client` calls it on a background thread."""
-        (self._lease.on_lost if self._opened else self._on_lost.append)(_in_this_context(callback))
+        (self._lease.on_lost if self._opened else self._on_lost.append)(Callback.of(callback))
 
     def _new(self, scoped: bool) -> Lease:
         return Lease(self._front, self.ttl, self.prefix)
@@ -171,6 +163,7 @@ class _Hold(Lease):
     scoped = False
     granted = False
     released = False
+    successor: "_Hold | None" = None  # the turn that its `on_lost` took in its place
     blocks = 0  # how many `with` blocks on this lock its caller is in
 
     @property
@@ -196,7 +189,7 @@ class Lock(_Held[_Hold]):
         self._value = value
         self._holder = self._latest = _Hold(front, ttl, name)
         self._inside: set[_Hold] = set()
-        self._on_lost: list[Callable[[], object]] = []  # for the next hold
+        self._on_lost: list[Callback] = []  # for the next hold
 
     def acquire(self) -> Any:
         """Like `release`, this blocks or gives something to await, according to the client."""
@@ -222,17 +215,22 @@ class Lock(_Held[_Hold]):
         """Call `callback` once if this hold is lost. A `Client` calls it on another thread."""
         hold = self._meant()
         begun = hold.lost or (hasattr(hold, "id") and not hold.dropped)
-        (hold.on_lost if begun else self._on_lost.append)(_in_this_context(callback))
+        (hold.on_lost if begun else self._on_lost.append)(Callback.of(callback))
 
     def _own(self) -> _Hold | None:
         caller = Caller.nearest()
-        return caller.holds.get(self) if caller else None
+        hold: _Hold | None = caller.holds.get(self) if caller else None
+        while caller and hold and hold.successor:
+            hold = caller.holds[self] = hold.successor
+        return hold
 
     def _meant(self) -> _Hold:
         return self._own() or (self._holder if self._holder.holding else self._latest)
 
     def _new(self, scoped: bool) -> _Hold:
         own = self._own()
+        if mourned.get() is self._holder and not self._holder.scoped:
+            own = self._holder  # its callback acts for it, whatever context that was given in
         if own and own.lost and (not own.scoped or own.caller.is_running()):
             own.drop()  # to ask again is to give up the hold that was lost
         hold = _Hold(self._front, self._latest.ttl, self.name)
@@ -258,6 +256,8 @@ class Lock(_Held[_Hold]):
             raise self._expired() from None
         hold.granted = True
         hold.blocks += hold.scoped
+        if mourned.get() is holder and not (hold.scoped or holder.scoped or holder.successor):
+            holder.successor = hold
         self._holder = self._latest = hold
         # A Deferred's callbacks run in the context that fires it, not in the one that asked.
         for caller in (hold.caller, Caller.this()):

@@ -12,15 +12,34 @@ import math
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import Context, ContextVar, copy_context
+from typing import NamedTuple, Self
 
 from paxos.client.core import CLOSED
 from paxos.client.operation import Flag, Front, Sleep, Steps, Write
-from paxos.errors import LockLost, OutcomeUnknown, PaxosError, Unavailable
+from paxos.errors import InvalidRequest, LockLost, OutcomeUnknown, PaxosError, Unavailable
 
 TRUSTED_SHARE = 0.95  # of a time to live: clocks may run at slightly different rates
 RENEWALS_PER_TTL = 3
 FAREWELL_S = 2.0  # how long a caller that is closing or giving up waits for the cluster
 HEAD_START_S = 0.1  # how long the keeper leaves the ending to the caller
+
+
+# In an `on_lost` callback, and in the tasks that it starts: the lease that was lost.
+mourned: ContextVar["Lease | None"] = ContextVar("paxos_mourned", default=None)
+
+
+class Callback(NamedTuple):
+    function: Callable[[], object]
+    context: Context  # of the thread or task that gave it
+
+    @classmethod
+    def of(cls, function: Callable[[], object]) -> Self:
+        if not callable(function):
+            raise InvalidRequest(
+                f"on_lost takes a function or a coroutine function, not {function!r}"
+            )
+        return cls(function, copy_context())
 
 
 class Lease:
@@ -34,7 +53,7 @@ class Lease:
         self.dropped = False  # its holder has no more use for it
         self._process = os.getpid()
         self._trusted_until = math.inf
-        self._on_lost: list[Callable[[], object]] = []
+        self._on_lost: list[Callback] = []
         self._stop = Flag()
         self._let_go = Flag()
         self._ended = Flag()
@@ -53,7 +72,7 @@ class Lease:
             self.state = "lost"
         return self.state == "lost"
 
-    def on_lost(self, callback: Callable[[], object]) -> None:
+    def on_lost(self, callback: Callback) -> None:
         if self.inherited:
             self._on_lost.clear()  # those are the parent's
         self._on_lost.append(callback)
@@ -66,12 +85,16 @@ class Lease:
             except IndexError:
                 return
             try:
-                if inspect.isawaitable(result := callback()):
-                    self._front._spawn_awaitable(result)
+                callback.context.run(self._call, callback.function)
             except Exception:
                 import logging  # slow to import
 
                 logging.getLogger("paxos").exception("An on_lost callback failed")
+
+    def _call(self, function: Callable[[], object]) -> None:
+        mourned.set(self)
+        if inspect.isawaitable(result := function()):
+            self._front._spawn_awaitable(result)
 
     def open(self) -> Steps[None]:
         front = self._front

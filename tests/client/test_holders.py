@@ -40,6 +40,30 @@ def test_the_clients_that_do_not_block(lone, front, story):
     assert mishaps.run(front, story, lone.addresses) == [*child, "the end"]
 
 
+@pytest.mark.parametrize("as_coroutine", [False, True])
+def test_a_turn_that_on_lost_takes_is_the_holders_next(lone, as_coroutine):
+    db, taken = lone.client(), threading.Semaphore(0)
+    lock = db.lock(f"again/{as_coroutine}", ttl=1.5)
+
+    def again():
+        lock.acquire()
+        lock.on_lost(callback)
+        taken.release()
+
+    async def again_later():
+        again()
+
+    lock.on_lost(callback := again_later if as_coroutine else again)
+    lock.acquire()
+    for _ in range(2):
+        db.execute(["close_session", lock.session.id, lock.name])
+        assert taken.acquire(timeout=20)
+        assert not lock.lost
+        db.save("again", 1, fence=lock)
+    lock.release()
+    assert db.leader(lock.name) is None
+
+
 def test_threads_that_share_a_lock_take_turns(lone, pool):
     db, inside = lone.client(), []
     lock = db.lock("shared")
