@@ -7,6 +7,7 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from paxos.client.caller import Caller
 from paxos.client.documents import decode_value, encode_value
+from paxos.client.exits import after_block, watched_exit
 from paxos.client.lease import Callback, Lease, mourned
 from paxos.client.operation import (
     Emit,
@@ -50,6 +51,7 @@ class _Held(Generic[L]):
             raise TypeError("this client does not block: use `async with`")
         return self._take(scoped=True)  # type: ignore[no-any-return]
 
+    @watched_exit
     def __exit__(self, *error: object) -> None:
         self._leave(scoped=True)
 
@@ -63,6 +65,8 @@ class _Held(Generic[L]):
 
     def _take(self, scoped: bool) -> Any:
         lease = self._new(scoped)
+        if scoped:
+            lease.guard = after_block(self, lease.drop)
         try:
             return self._front._run(self._taking(lease))
         except BaseException:  # a signal can strike between the steps, or after the last

@@ -44,6 +44,7 @@ class Callback(NamedTuple):
 
 class Lease:
     id: int
+    guard: object  # drops it when its `with` block is over
 
     def __init__(self, front: Front, ttl: float, prefix: str) -> None:
         self._front = front
@@ -127,6 +128,7 @@ class Lease:
         if not self.inherited:
             self._stop.set()
             self._let_go.set()
+        self.guard = None  # were it to run needlessly, it could swallow a signal's exception
 
     def end(self, *, briefly: bool = False) -> Steps[bool]:
         """Drop it and tell the cluster. False if that did not answer, so the keeper goes on."""

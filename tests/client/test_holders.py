@@ -4,6 +4,7 @@ import asyncio
 import subprocess
 import sys
 import threading
+from contextlib import ExitStack
 
 import pytest
 
@@ -62,6 +63,22 @@ def test_a_turn_that_on_lost_takes_is_the_holders_next(lone, as_coroutine):
         db.save("again", 1, fence=lock)
     lock.release()
     assert db.leader(lock.name) is None
+
+
+def test_a_block_may_be_entered_without_a_with_statement(lone):
+    db = lone.client()
+    lock = db.lock("stacked")
+    with ExitStack() as stack:
+        stack.enter_context(lock)
+        db.save("stacked", 1, fence=lock)
+    assert db.leader("stacked") is None and hasattr(lock, "__exit__")
+    unrelated = db.lock("unrelated").__exit__
+    lock.__enter__()
+    del unrelated
+    with pytest.raises(InvalidRequest, match="already holds"):
+        lock.acquire()
+    lock.__exit__(None, None, None)
+    assert db.leader("stacked") is None
 
 
 def test_threads_that_share_a_lock_take_turns(lone, pool):

@@ -25,19 +25,18 @@ class Interrupt(BaseException):
 def struck(job, step):
     """Run `job`, and raise before a line of the client's, as a signal would. False if it had none.
 
-    A line counts once for each step of an operation that runs it. The lines by which a block is
-    left do not count: Python offers no way to guard a function's first instruction.
+    A line counts once for each step of an operation that runs it.
     """
     seen, performed = set(), 0
 
     def trace(frame, event, _):
         nonlocal performed
         code = frame.f_code
-        if not code.co_filename.startswith(FOLDER) or code.co_name == "__exit__":
+        if not code.co_filename.startswith(FOLDER):
             return None
         if event == "call":
             performed += code.co_name == "_perform"
-        elif event == "line" and not (code.co_name == "_leave" and frame.f_lasti < 4):
+        elif event == "line":
             per_step = os.path.basename(code.co_filename) not in PLUMBING
             seen.add((code, frame.f_lineno, per_step and performed))
             if len(seen) > step:
@@ -170,6 +169,19 @@ def test_nothing_stays_held(lone, kind):
 
     at_every_line(trial)
     wait_until(lambda: not db.read_many(names) and not any(map(db.leader, names)), "their end")
+
+
+@pytest.mark.parametrize("function", ["__exit__", "_leave"])
+def test_a_block_whose_exit_never_runs_is_over_all_the_same(db, function):
+    def trace(frame, *_):
+        if frame.f_code.co_filename.startswith(FOLDER) and frame.f_code.co_name == function:
+            raise Interrupt
+
+    for held in db.lock("unleft", ttl=600), db.session(ttl=600):
+        with pytest.raises(Interrupt), held:
+            db.save("unleft", 1, session=getattr(held, "session", held))
+            sys.settrace(trace)
+        wait_until(lambda: not db.read_many(["unleft"]), "its end")
 
 
 def test_a_signals_time_out_is_not_taken_for_the_sockets(db, monkeypatch):
