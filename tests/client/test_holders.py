@@ -4,6 +4,7 @@ import asyncio
 import subprocess
 import sys
 import threading
+from contextlib import ExitStack
 
 import pytest
 
@@ -38,6 +39,46 @@ with paxos.Client(sys.argv[1], timeout=20) as db, db.lock("forked", ttl=600, wai
 def test_the_clients_that_do_not_block(lone, front, story):
     child = ["the child has lost it: True"] if story == "forking" else []
     assert mishaps.run(front, story, lone.addresses) == [*child, "the end"]
+
+
+@pytest.mark.parametrize("as_coroutine", [False, True])
+def test_a_turn_that_on_lost_takes_is_the_holders_next(lone, as_coroutine):
+    db, taken = lone.client(), threading.Semaphore(0)
+    lock = db.lock(f"again/{as_coroutine}", ttl=1.5)
+
+    def again():
+        lock.acquire()
+        lock.on_lost(callback)
+        taken.release()
+
+    async def again_later():
+        again()
+
+    lock.on_lost(callback := again_later if as_coroutine else again)
+    lock.acquire()
+    for _ in range(2):
+        db.execute(["close_session", lock.session.id, lock.name])
+        assert taken.acquire(timeout=20)
+        assert not lock.lost
+        db.save("again", 1, fence=lock)
+    lock.release()
+    assert db.leader(lock.name) is None
+
+
+def test_a_block_may_be_entered_without_a_with_statement(lone):
+    db = lone.client()
+    lock = db.lock("stacked")
+    with ExitStack() as stack:
+        stack.enter_context(lock)
+        db.save("stacked", 1, fence=lock)
+    assert db.leader("stacked") is None and hasattr(lock, "__exit__")
+    unrelated = db.lock("unrelated").__exit__
+    lock.__enter__()
+    del unrelated
+    with pytest.raises(InvalidRequest, match="already holds"):
+        lock.acquire()
+    lock.__exit__(None, None, None)
+    assert db.leader("stacked") is None
 
 
 def test_threads_that_share_a_lock_take_turns(lone, pool):
