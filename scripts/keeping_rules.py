@@ -49,11 +49,12 @@ COPIES = [
     rule(
         "a promotion is shown once it is settled",
         "a_newcomer_is_shown_to_vote_only_once_a_disk_may_be_lost",
-        (
-            "paxos/node/replica/view.py",
-            " and member.id not in self._replica.admission.promoted",
-            "",
-        ),
+        (ADMISSION, "if m.id in self._promoted else m", "if False else m"),
+    ),
+    rule(
+        "a lost voter is shown until its removal is settled",
+        "a_lost_voter_is_shown_until_another_disk_may_be_lost",
+        (ADMISSION, "[*self._removed, ", "["),
     ),
     rule(
         "a witness is no copy for a replica behind its log",

@@ -69,8 +69,7 @@ class Operator:
             elif self.confirmed != (voters := cluster.audit.membership.voters):
                 rows = host.replica.status()["members"]
                 shown = tuple(row["id"] for row in rows if row["voting"])
-                # The status does not say when a removal is safe to act on; the command does.
-                if shown == voters and not self._removing and not host.replica.absence:
+                if shown == voters and not host.replica.absence:
                     self.confirmed = voters
                     self.on_change()
 

@@ -98,6 +98,8 @@ def health(node):
             return response.status, response.read()
     except urllib.error.HTTPError as error:
         return error.code, error.read()
+    except OSError:  # A node that is mending itself closes its ports for a moment.
+        return None, b""
 
 
 def test_verify_names_a_replica_that_has_long_differed_and_it_is_mended(make_cluster):

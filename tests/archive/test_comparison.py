@@ -1,6 +1,7 @@
 """Folders that are restored together must agree, wherever their checkpoints stand."""
 
 import contextlib
+from contextlib import closing
 
 import msgpack
 import pytest
@@ -96,3 +97,13 @@ def test_a_checkpoint_of_format_2_equals_its_upgrade(folder, tmp_path):
         meta.put(b"digest", msgpack.packb(7))
         state.checkpoint(1, lambda: None)
     assert restore([old, new], tmp_path / "new").sure
+
+
+def test_a_difference_that_only_a_verify_showed_is_named(folder, tmp_path):
+    paths = [folder("a", LOG, 3), folder("b", LOG, 5)]
+    for digest, path in enumerate(paths):
+        with closing(Folder.open(path)) as opened:
+            state = State(opened.backend, InlineWorker())
+            state.audit = 2, digest
+            state.checkpoint(state.checkpointed, lambda: None)
+    assert "differ in what `paxos verify` found at slot 2" in refusal(tmp_path, *paths)

@@ -133,6 +133,25 @@ def test_a_newcomer_is_shown_to_vote_only_once_a_disk_may_be_lost():
         save(cluster, "b", "after")
 
 
+def test_a_lost_voter_is_shown_until_another_disk_may_be_lost():
+    with story(4) as cluster:
+        a, b, c, d = cluster.hosts.values()
+        d.wipe()
+        d.start()
+        cluster.wait(lambda: a.replica.leader and a.replica.leader.proposer.closed)
+        late = cluster.mail.drop(NEWS_OF_A_RELEASE, to="bc")
+        cluster.wait(lambda: len(a.replica.membership.voters) == 3)
+        d.scrap()
+        cluster.run(0.1)
+        assert "d" in voting(a)
+        late.lift()
+        cluster.wait(lambda: voting(a) == ["a", "b", "c"])
+        a.scrap()
+        b.restart()
+        c.restart()
+        save(cluster, "b", "after")
+
+
 @pytest.mark.parametrize(("founders", "voters"), [(1, 3), (2, 5), (3, 7)])
 def test_no_start_line_founds_a_second_cluster_after_a_loss_that_the_first_survives(
     founders, voters

@@ -51,13 +51,20 @@ class Admission:
         self._settled = False
         self._just_removed = False
         self.must_rejoin = False  # its start line is in the way of a newcomer
-        self.promoted: set[str] = set()  # by changes that are not yet settled
+        # By changes that are not yet settled.
+        self._promoted: set[str] = set()
+        self._removed: list[Member] = []
 
     @property
     def founders(self) -> int:
         """How many nodes would have to lose their disks for this one's line to found a cluster."""
         members = map(self._replica.membership.named, self._replica.start_line)
         return sum(not member or member.type != "read-only" for member in members)
+
+    def shown(self) -> list[Member]:
+        """The members as an operator may count on them: with no change that is not settled."""
+        members = [*self._removed, *self._replica.membership.members]
+        return [evolve(m, voting=False) if m.id in self._promoted else m for m in members]
 
     def hazard(self) -> str | None:
         """Why this node must not be started as it was, if it must not."""
@@ -124,7 +131,8 @@ class Admission:
                 replica.membership, replica.view.answering(), self._changed_at
             )
         if self._settled:
-            self.promoted.clear()
+            self._promoted.clear()
+            self._removed.clear()
         requests, self._requests = self._requests, []
         for request in requests:
             self._pursue(request)
@@ -288,7 +296,9 @@ class Admission:
         self._changed_at = replica.executor.applied
         if replica.membership.voters != earlier.voters:
             self._settled = False
-            self.promoted.update(set(replica.membership.voters) - set(earlier.voters))
+            voters = set(replica.membership.voters)
+            self._promoted |= voters.difference(earlier.voters)
+            self._removed += [m for m in earlier.members if m.voting and m.id not in voters]
         if replica.id in replica.membership.retired:
             self._just_removed |= replica.id not in earlier.retired
             return

@@ -51,6 +51,7 @@ class View:
         replica = self._replica
         membership = replica.membership
         answering = self.answering(replica.timing.patience_s)
+        members = replica.admission.shown()
         leader = membership.get(replica.router.leader())
         return {
             "leader": leader.name if leader else None,
@@ -58,7 +59,7 @@ class View:
             "node": replica.me.name,
             "counters": dict(replica.counters),
             "cluster_id": replica.cluster_id,
-            "members": [self._row(member, member.id in answering) for member in membership.members],
+            "members": [self._row(member, member.id in answering) for member in members],
         }
 
     def _row(self, member: Member, reachable: bool) -> dict[str, Any]:
@@ -72,7 +73,7 @@ class View:
             "address": member.address,
             "type": member.type,
             "reachable": reachable,
-            "voting": member.voting and member.id not in self._replica.admission.promoted,
+            "voting": member.voting,
             "applied": applied,
             "local_reads": leased,
         }
