@@ -47,6 +47,11 @@ COPIES = [
         (REPLICA, "durable=self.log.durable", "durable=self.log.released"),
     ),
     rule(
+        "only a node that is up to date says that a name is gone",
+        "a_node_that_is_behind_does_not_say_that_a_voter_is_gone",
+        (ADMISSION, "return request.current and", "return"),
+    ),
+    rule(
         "a promotion is shown once it is settled",
         "a_newcomer_is_shown_to_vote_only_once_a_disk_may_be_lost",
         (ADMISSION, "if m.id in self._promoted else m", "if False else m"),

@@ -46,11 +46,10 @@ class Operator:
                 break
             except (OutcomeUnknown, Unavailable):
                 yield Sleep(LOOK_S)
-            except PaxosError:
-                if identity not in cluster.audit.membership.retired:
+            except PaxosError as error:
+                if "no member is named" not in str(error):
                     return  # An earlier try may yet take effect, so it stays among `_removing`.
-                if not cluster.audit.membership.named(host.name):
-                    break
+                break
         self._removing.remove(host.name)
         self.confirmed = tuple(voter for voter in self.confirmed if voter != identity)
         cluster.counters["removals_obeyed"] += 1

@@ -116,6 +116,19 @@ def test_a_removal_returns_only_once_the_new_voters_durably_know():
         save(cluster, "a", "after")
 
 
+def test_a_node_that_is_behind_does_not_say_that_a_voter_is_gone():
+    with story() as cluster:
+        late = cluster.mail.drop((Accept, *NEWS_OF_A_RELEASE), to="c")
+        d = admit(cluster)
+        cluster.run(1)
+        removing = cluster.via["c"].call(Admin("remove", "d"))
+        cluster.run(1)
+        assert not removing.done
+        late.lift()
+        cluster.finish(removing)
+        assert d.identity in cluster.audit.membership.retired
+
+
 def test_a_newcomer_is_shown_to_vote_only_once_a_disk_may_be_lost():
     with story(2) as cluster:
         a, b = cluster.hosts.values()

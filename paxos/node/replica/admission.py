@@ -9,6 +9,7 @@ cluster still depends on the old ones, so no operator is told that it is done.
 
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from attrs import astuple, define, evolve
@@ -36,9 +37,10 @@ log = Logger()
 class _Request:
     verb: str
     name: str
-    member: Member | None
     gives_up_at: float
     done: Done
+    member: Member | None = None
+    current: bool = False  # this node has since caught up with a majority
     petitioned: bool = False
 
 
@@ -85,23 +87,21 @@ class Admission:
 
     def request(self, verb: str, name: str, done: Done) -> None:
         replica = self._replica
-        member = replica.membership.named(name)
-        if member and (objection := self._objection(verb, member)):
-            done(PaxosError(objection))
-        else:
-            gives_up_at = replica.clock.now() + REQUEST_S * replica.timing.scale
-            self._pursue(_Request(verb, name, member, gives_up_at, done))
+        gives_up_at = replica.clock.now() + REQUEST_S * replica.timing.scale
+        self._pursue(_Request(verb, name, gives_up_at, done))
 
     def _pursue(self, request: _Request) -> None:
-        replica, verb, member = self._replica, request.verb, request.member
+        replica, verb = self._replica, request.verb
         late = replica.clock.now() > request.gives_up_at
-        # A name that is gone may be that of an earlier removal, which is not done until it settles.
-        if not member and (self._settled or verb != "remove"):
-            names = ", ".join(member.name for member in replica.membership.members)
-            request.done(
-                PaxosError(f"no member is named {request.name!r}; the members are {names}")
-            )
-            return
+        if not request.member:
+            request.member = replica.membership.named(request.name)
+            objection = self._objection(verb, request.member) if request.member else None
+            if objection or (not request.member and self._surely_absent(request)):
+                names = ", ".join(member.name for member in replica.membership.members)
+                absent = f"no member is named {request.name!r}; the members are {names}"
+                request.done(PaxosError(objection or absent))
+                return
+        member = request.member
         if member and self._granted(verb, member):
             request.done(None)
             return
@@ -118,6 +118,13 @@ class Admission:
                 f"keep {request.name} running, and ask again" if verb == "remove" else "see status"
             )
             request.done(OutcomeUnknown(f"the {verb} is not confirmed yet; {advice}"))
+
+    def _surely_absent(self, request: _Request) -> bool:
+        """An operator takes this to mean that the node may be stopped. But the name may be that of
+        a member which this node has yet to hear of, or whose removal is not settled."""
+        if not request.current:
+            self._replica.reads.confirm(partial(setattr, request, "current", True), False)
+        return request.current and self._settled
 
     def _petition(self, verb: str, member: Member) -> None:
         self._replica.router.send(Petition(verb, astuple(member), relay=True))
