@@ -79,7 +79,7 @@ COPIES = [
     rule(
         "a lone founder is not removed on its founding line",
         "a_lone_founder_is_not_removed_while_its_line_could_found_again",
-        (ADMISSION, "if grant and grant.founders == 1:", "if False:"),
+        (ADMISSION, "if grant and grant.founders == 1 and", "if False and"),
     ),
     rule(
         "a removed node does not rejoin to mend itself",
@@ -126,12 +126,12 @@ DIFFERENCES = [
     rule(
         "a copy is still one after a restart",
         "a_copy_does_not_help_its_donor_to_outvote_the_healthy_replica",
-        (STATE, "self.audit = self._checkpoint.provenance", "self.audit = False, None"),
+        (STATE, "self.audits = self._checkpoint.provenance", "self.audits = False, ()"),
     ),
     rule(
         "what a verify found outlives a restart",
         "a_restart_does_not_forget_what_a_verify_found",
-        (STATE, "self.audit = self._checkpoint.provenance", "self.audit = False, None"),
+        (STATE, "self.audits = self._checkpoint.provenance", "self.audits = False, ()"),
     ),
     rule(
         "a newcomer starts from a snapshot",

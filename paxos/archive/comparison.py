@@ -41,9 +41,10 @@ def require_one_history(folders: Sequence[FolderSource]) -> None:
 def require_sound_checkpoints(folders: Sequence[FolderSource]) -> None:
     """Reading a checkpoint checks its rows. Those of one slot must also be equal."""
     for one, other in itertools.combinations(folders, 2):
-        ours, theirs = one.state.audit, other.state.audit
-        if ours and theirs and ours[0] == theirs[0] and ours != theirs:
-            raise differing(one, other, f"what `paxos verify` found at slot {ours[0]}")
+        ours, theirs = dict(one.state.audits), dict(other.state.audits)
+        slot = max(ours.keys() & theirs.keys(), default=0)
+        if ours.get(slot) != theirs.get(slot):
+            raise differing(one, other, f"what `paxos verify` found at slot {slot}")
     seen: dict[int, tuple[FolderSource, bytes]] = {}
     for folder in folders:
         digest, slot = hashlib.sha256(), folder.header.slot

@@ -149,7 +149,7 @@ class Digests(NamedTuple):
     lineage: int  # of the log itself
     effects: int | None  # of what applying it did; a witness has none
     copied: bool  # the state is from a snapshot that the others have yet to bear out
-    audit: tuple[int, int] | None  # the slot of the last verify, and a digest of the whole state
+    audits: tuple[tuple[int, int], ...]  # the slot of each verify, and the whole state's digest
 
 
 class Verdict:

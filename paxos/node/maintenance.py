@@ -97,7 +97,7 @@ class Maintenance:
             if hold.chunk:
                 hold.digest = lineage.digest(hold.chunk, hold.digest)
             elif digest:
-                self._replica.state.audit = hold.snapshot.slot, hold.digest
+                self._replica.agreement.audited(hold.snapshot.slot, hold.digest)
         return hashlib.sha256(hold.chunk).digest() if digest and hold.chunk else hold.chunk
 
     def _let_go(self, token: bytes) -> None:

@@ -46,7 +46,7 @@ class Provenance(NamedTuple):
     """What is known of this replica's state, beside the others'."""
 
     copied: bool = False  # It came from a snapshot that they have yet to bear out.
-    audit: tuple[int, int] | None = None  # The slot of the last verify, and a digest of all of it.
+    audits: tuple[tuple[int, int], ...] = ()  # The slot of each verify, and a digest of all of it.
 
 
 def commit(

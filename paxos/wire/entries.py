@@ -6,6 +6,9 @@ from paxos.consensus.membership import Membership, is_membership
 from paxos.wire.client import NONCE_BYTES
 from paxos.wire.frames import proved, unpack
 from paxos.wire.greeting import check_member
+from paxos.wire.shapes import reader
+
+_read_ids = reader(tuple[str, ...])
 
 
 def is_value(value: bytes) -> bool:
@@ -13,7 +16,9 @@ def is_value(value: bytes) -> bool:
     try:
         if is_membership(value):
             proved(value[1:])
-            members = list(map(check_member, Membership.decode(value).members))
+            membership = Membership.decode(value)
+            members = list(map(check_member, membership.members))
+            _read_ids(membership.retired)
             return any(member.may_lead for member in members)
         match unpack(proved(value)) if value else [0.0, [], 0.0]:
             case [float(stamp), list(entries), float(), *_]:

@@ -104,6 +104,6 @@ def test_a_difference_that_only_a_verify_showed_is_named(folder, tmp_path):
     for digest, path in enumerate(paths):
         with closing(Folder.open(path)) as opened:
             state = State(opened.backend, InlineWorker())
-            state.audit = 2, digest
+            state.audits = ((2, digest),)
             state.checkpoint(state.checkpointed, lambda: None)
     assert "differ in what `paxos verify` found at slot 2" in refusal(tmp_path, *paths)

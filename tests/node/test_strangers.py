@@ -6,7 +6,7 @@ from random import Random
 
 import msgpack
 import pytest
-from attrs import fields
+from attrs import astuple, evolve, fields
 from twisted.internet.protocol import Protocol
 from twisted.internet.testing import MemoryReactorClock
 
@@ -38,6 +38,7 @@ def test_malformed_messages_and_members_cost_only_their_connection(cluster):
     leader, random, address = cluster.leader(), Random(1), free_address()
     cluster_id, target = cluster.status()["cluster_id"], cluster.members()[leader.name]["id"]
     stranger = Member("1234", "x", address, "full", False)
+    voter = evolve(stranger, voting=True)
     payloads = [
         msgpack.packb([name, *(random.choice(ODD) for _ in fields(kind))])
         for name, kind in peer._TYPES.items()
@@ -53,6 +54,8 @@ def test_malformed_messages_and_members_cost_only_their_connection(cluster):
     lies = [Prepare(Ballot(2**63 - 1, "1234"), 1), Fetched(slot, (b"\xc1",))]
     for value in (b"\xc1", b"M", b"M" + pack([[], []]), pack([0.0, [b"\xc1"], 0.0])):
         lies.append(Accept(Ballot(50, "1234"), slot, value, slot))
+    lies.append(Accept(Ballot(50, "1234"), 2**40, b"", slot))
+    lies.append(Accept(Ballot(50, "1234"), slot, b"M" + pack([[astuple(voter)], 7]), slot))
     payloads += map(peer.encode, lies)
 
     for payload in payloads:

@@ -3,7 +3,7 @@
 from attrs import evolve
 
 from paxos.client.operation import Admin, Write
-from paxos.consensus.messages import Accept, Fetch, Heartbeat, Released
+from paxos.consensus.messages import Accept, Fetch, Grant, Heartbeat, Released, Verdict
 from paxos.sim.cluster import TINY, Cluster
 
 
@@ -94,3 +94,24 @@ def test_a_witness_gets_no_vote_while_a_full_replica_is_behind_its_snapshot():
         cluster.wait(lambda: witness.replica.member.voting)
         a.kill()
         cluster.finish(cluster.client("b").save("k", "new"))
+
+
+def test_only_a_member_can_tell_a_replica_that_it_is_outvoted():
+    with Cluster(3) as cluster:
+        a, *_ = cluster.form()
+        cluster.finish(cluster.client("a").save("k", 1))
+        digests = a.replica.agreement.digests()._replace(effects=1)
+        grant = Grant(0, 0.0, 0, 2**40, digests=digests, verdict=Verdict.OUTVOTED)
+        slots = len(cluster.audit.log)
+        a.life.step(lambda: a.replica.receive("stranger", grant))
+        cluster.run(1)
+        assert len(cluster.audit.log) == slots
+        assert cluster.finish(cluster.client("a").read("k")).value == 1
+
+
+def test_a_read_only_founder_can_be_removed():
+    with Cluster(2, types={"b": "read-only"}) as cluster:
+        cluster.form()
+        cluster.run(0.2)
+        cluster.finish(cluster.client("a").call(Admin("remove", "b")))
+        assert not cluster.audit.membership.named("b")

@@ -229,7 +229,9 @@ def test_a_restart_does_not_forget_what_a_verify_found():
         a, b, _ = cluster.hosts.values()
         cluster.audit.differences_expected = True
         for digest, host in enumerate((a, b)):
-            host.replica.state.audit = host.replica.executor.applied, digest
+            host.replica.agreement.audited(1, digest)
+        for later in range(2, 20):  # In these, b takes no part.
+            a.replica.agreement.audited(later, 0)
         for host in (b, a):
             cluster.run(1)
             host.restart()

@@ -229,10 +229,10 @@ class Admission:
 
     def _against_setting_loose(self, member: Member) -> str | None:
         grant = self._replica.view.answering().get(member.id)
-        if grant and grant.founders == 1:
+        if grant and grant.founders == 1 and member.type != "read-only":
             return (
                 f"once removed and emptied, {member.name} would found a second cluster: "
-                f"{_advice([member], self._replica.membership)}, or stop it first"
+                f"{_advice([member], self._replica.membership)}"
             )
         return None
 

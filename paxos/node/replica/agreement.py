@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from paxos.node.replica import Replica
 
 DIGESTS_KEPT = 4096
+AUDITS_KEPT = 8
 
 log = Logger()
 
@@ -83,6 +84,15 @@ class Agreement:
                 self._hear(peer, self._latest[peer])
                 self.judge()
 
+    def audited(self, slot: int, digest: int) -> None:
+        """A verify has hashed the whole state. An earlier one stays while it may be the last that
+        some other voter took part in."""
+        replica = self._replica
+        others = [peer for peer in _full_voters(replica.membership.members) if peer != replica.id]
+        needed = min((self._audits.get(peer, (0,))[0] for peer in others), default=slot)
+        kept = [each for each in replica.state.audits if needed <= each[0] != slot]
+        replica.state.audits = (*kept[: AUDITS_KEPT - 1], (slot, digest))
+
     # What this replica says
 
     def digests(self) -> Digests | None:
@@ -93,7 +103,7 @@ class Agreement:
             return None
         effects = None if executor.machine is None else executor.effects
         return Digests(
-            executor.applied, lineage, effects, replica.state.copied, replica.state.audit
+            executor.applied, lineage, effects, replica.state.copied, replica.state.audits
         )
 
     def verdict(self, peer: str) -> int:
@@ -114,7 +124,8 @@ class Agreement:
             self._latest[peer] = grant.digests
             self._hear(peer, grant.digests)
         self.judge()
-        if grant.verdict == Verdict.OUTVOTED and self.differs(peer):
+        member = peer in self._replica.membership.ids
+        if grant.verdict == Verdict.OUTVOTED and member and self.differs(peer):
             raise Damage(f"{self._difference([peer])}, which a majority of the replicas shares")
 
     def compare_logs(self, peer: str, slot: int, lineage: int | None) -> None:
@@ -126,9 +137,10 @@ class Agreement:
                 self.judge()
 
     def _hear(self, peer: str, digests: Digests) -> None:
-        audit = self._replica.state.audit
-        if audit and digests.audit and audit[0] == digests.audit[0]:
-            self._audits.note(peer, audit[0], audit == digests.audit)
+        ours = dict(self._replica.state.audits)
+        if shared := [each for each in digests.audits if each[0] in ours]:
+            slot, theirs = max(shared)
+            self._audits.note(peer, slot, ours[slot] == theirs)
         if digests.slot > self._replica.executor.applied:
             self._ahead.setdefault(peer, digests)
         else:

@@ -282,7 +282,8 @@ class Leader:
 
     def _fill_abandoned_slots(self) -> None:
         """A vote left by a deposed leader holds up reads until its slot has been decided."""
-        top = max([grant.floor for grant in self._replica.view.answering().values()], default=0)
+        grants, members = self._replica.view.answering(), self._replica.membership.ids
+        top = max([grant.floor for peer, grant in grants.items() if peer in members], default=0)
         for _ in range(min(top - self.proposer.released, WINDOW_SLOTS)):
             self._send(self.proposer.propose(NO_OP))
 

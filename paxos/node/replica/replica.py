@@ -217,7 +217,7 @@ class Replica:
     def receive(self, sender: str, message: Message) -> None:
         if self._stopped or (sender in self.agreement.forked and type(message) not in _NEWS):
             return
-        if sender in self.membership.ids or is_plausible(message, self.acceptor.promised):
+        if sender in self.membership.ids or is_plausible(message, self.acceptor):
             self._handlers[type(message)](sender, message)
 
     def send(self, to: str, message: Message) -> None:
