@@ -84,6 +84,8 @@ class Faults:
             self._interval_s, self._hasty = random.choice((0.15, 0.3)), random.random() < 0.7
         elif random.random() < 0.15:
             self._kinds, self._hasty = [operator.join, operator.remove], True
+        elif len(cluster.hosts) > 3 and random.random() < 0.2:
+            self._kinds, self._hasty, self._interval_s = [operator.remove], True, 1.0
         elif random.random() < (0.7 if witnesses else 0.05):
             self._kinds, self._interval_s = [plots.take_turns], 0.05
 

@@ -38,6 +38,9 @@ class Operator:
             self._removing.add(host.name)
             self._client.run(self._remove(host, member.id))
 
+    def removes(self, host: Host) -> bool:
+        return host.scrapped or host.name in self._removing
+
     def _remove(self, host: Host, identity: str) -> Steps[None]:
         cluster = self._cluster
         while True:

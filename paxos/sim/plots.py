@@ -11,7 +11,7 @@ from paxos.sim.losses import Losses
 from paxos.sim.mail import Letter
 from paxos.sim.scheduler import Event
 
-_NEWS = (messages.Released, messages.Heartbeat, messages.Prepare, messages.Fetched)
+_NEWS = (messages.Released, messages.Heartbeat, messages.Fetched)
 
 
 class Plots:
@@ -54,7 +54,9 @@ class Plots:
             if self._cluster.scheduler.now >= self._busy_until:
                 quiet_s = self._random.uniform(0.05, 0.3)
                 self._busy_until = self._cluster.scheduler.now + quiet_s
-                self._later(quiet_s, self._cluster.mail.hold(_NEWS, [letter.sender]).lift)
+                kinds = self._random.choice((_NEWS, (*_NEWS, messages.Prepare)))
+                rule = self._cluster.mail.hold(kinds, [letter.sender])
+                self._later(quiet_s, rule.lift)
             return True
 
         mail = self._cluster.mail

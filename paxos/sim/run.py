@@ -125,9 +125,15 @@ def _heal_a_majority(cluster: Cluster, faults: Faults) -> None:
             heal(audit.membership)  # A change that was in flight may call for one more.
         return task.error
 
-    # A read comes first, since a write can unblock what it should not have needed.
-    read = partial(client.read_many, ["healed"])
-    for call in (read, partial(client.save, "healed", True), read):
+    def read_at(name: str) -> Task:
+        # One that the operator is removing may rightly refuse.
+        nodes = None if operator.removes(cluster[name]) else [name]
+        task: Task = cluster.client(nodes, PROGRESS_S).read_many(["healed"])
+        return task
+
+    # A read at each node comes first, since a write can unblock what it should not have needed.
+    reads = [partial(read_at, name) for name in healed if cluster[name].config.type == "full"]
+    for call in (*reads, partial(client.save, "healed", True), partial(client.read, "healed")):
         error = attempt(call)
         if error and _in_dispute(cluster):
             faults.losses.arbitrate()
