@@ -142,8 +142,10 @@ def _heal_a_majority(cluster: Cluster, faults: Faults) -> None:
             # Nobody has been told that the last change is done. The cluster may still depend on
             # a majority of the old voters.
             cluster.counters["excused_stall_in_mid_change"] += 1
-            heal(_latest_known(cluster, healed))
-            error = attempt(call)
+            for known in _known_memberships(cluster, healed):
+                heal(known)
+                if not (error := attempt(call)):
+                    break
         if error:
             raise Violation(f"the majority {', '.join(healed)} made no progress: {error}")
 
@@ -152,9 +154,11 @@ def _in_dispute(cluster: Cluster) -> bool:
     return any(host.serving and host.replica.agreement.trouble for host in cluster.hosts.values())
 
 
-def _latest_known(cluster: Cluster, names: list[str]) -> Membership:
+def _known_memberships(cluster: Cluster, names: list[str]) -> list[Membership]:
+    """The latest first. If only a witness knows of that one, no leader can come from it."""
     replicas = [cluster[name].replica for name in names if cluster[name].serving]
-    return max(replicas, key=lambda replica: replica.executor.applied).membership
+    replicas.sort(key=lambda replica: -replica.executor.applied)
+    return list(dict.fromkeys(replica.membership for replica in replicas))
 
 
 def _heal_all(cluster: Cluster, faults: Faults) -> None:
