@@ -32,6 +32,11 @@ COPIES = [
         (PROPOSER, " if slot not in self._unreported[each]]", "]"),
     ),
     rule(
+        "a promise must answer this life's Prepare",
+        "a_promise_counts_only_if_it_covers_the_slots_asked_for",
+        (PROPOSER, "if promise.first > self._asked_from", "if 0 > self._asked_from"),
+    ),
+    rule(
         "a removal leaves enough copies",
         "a_removal_waits_until_the_others_hold_the_data",
         (ADMISSION, "if not behind or not member.voting:", "if True:"),
@@ -39,7 +44,7 @@ COPIES = [
     rule(
         "a removal returns once it is settled",
         "a_removal_returns_only_once_the_new_voters_durably_know",
-        (ADMISSION, "retired and self._settled and", "retired and"),
+        (ADMISSION, "retired and self.settled and", "retired and"),
     ),
     rule(
         "only what is synced settles a change",

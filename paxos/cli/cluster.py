@@ -21,7 +21,11 @@ def _poll_until_ready(db: Client, wait_s: float) -> dict[str, Any]:
     while time.monotonic() < deadline:
         with suppress(Unavailable):
             report = db.status()
-            if report["leader"] and all(map(is_ready, report["members"])):
+            if (
+                report["leader"]
+                and report.get("settled", True)
+                and all(map(is_ready, report["members"]))
+            ):
                 return report
         time.sleep(POLL_S)
     return db.status()
@@ -75,6 +79,8 @@ def status(db: Client, wait: float | None, as_json: bool) -> None:
     late = [member["name"] for member in report["members"] if not is_ready(member)]
     if wait is not None and late:
         raise failure(Unavailable(f"not ready: {', '.join(late)}"), "see the log of each")
+    if wait is not None and not report.get("settled", True):
+        raise failure(Unavailable("the last change of voters is not yet durable"), "wait longer")
 
 
 @click.group()

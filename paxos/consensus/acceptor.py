@@ -54,11 +54,11 @@ class Acceptor:
         size = 0
         for slot, vote in sorted(self.votes.items()):
             if size > PROMISE_BYTES:
-                return Promise(prepare.ballot, self.released, tuple(votes), more=slot)
+                return Promise(prepare.ballot, self.released, tuple(votes), slot, prepare.first)
             if slot >= prepare.first:
                 votes.append((slot, vote.ballot, vote.value))
                 size += len(vote.value)
-        return Promise(prepare.ballot, self.released, tuple(votes))
+        return Promise(prepare.ballot, self.released, tuple(votes), 0, prepare.first)
 
     def handle_accept(self, accept: Accept) -> Accepted | Nack | None:
         """None means that there is no room, which is as if the Accept had been lost."""

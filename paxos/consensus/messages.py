@@ -59,6 +59,7 @@ class Promise(Reply):
     released: int
     votes: tuple[tuple[int, Ballot, bytes], ...]
     more: int = 0
+    first: int = 0  # that of the Prepare which it answers
     passed_through: int = 0
     passed: tuple[tuple[int, Ballot, bytes], ...] = ()
 

@@ -38,6 +38,7 @@ class Proposer:
         self.must_learn = released  # the longest released prefix in any promise
         self._promised_by: set[str] = set()
         self._highest: dict[int, Vote] = {}
+        self._asked_from: dict[str, int] = {}  # where each acceptor's next page of votes begins
         self._unreported: dict[str, range] = {}  # the slots that each promise is silent on
         self._invalidated: dict[str, int] = {}
 
@@ -50,6 +51,9 @@ class Proposer:
         """Returns a further Prepare if that acceptor has more votes to report."""
         if promise.ballot != self.ballot:
             return None
+        # A Prepare that was sent before a restart may have asked from a later slot.
+        if promise.first > self._asked_from.get(acceptor, self.released + 1):
+            return None
         self.must_learn = max(self.must_learn, promise.released)
         for slot, ballot, value in promise.passed + promise.votes:
             if slot not in self._highest or ballot > self._highest[slot].ballot:
@@ -59,6 +63,7 @@ class Proposer:
             max(earlier.start, promise.passed_through + 1), max(earlier.stop, promise.released + 1)
         )
         if promise.more:
+            self._asked_from[acceptor] = max(promise.more, self._asked_from.get(acceptor, 0))
             return Prepare(self.ballot, promise.more)
         self._promised_by.add(acceptor)
         return None

@@ -35,6 +35,13 @@ class Joining:
     def stop(self) -> None:
         self._survey.stop()
 
+    def greeted(self, greeting: Greeting) -> None:
+        """If its seeds are all gone, a member that calls on its former self shows the way."""
+        ours = self._greeting
+        for_us = (greeting.cluster_id, greeting.target_name) == (ours.cluster_id, ours.member.name)
+        if for_us and not self._survey.standings and not self._decided():
+            self._survey.add([self._peers.address(greeting.member)])
+
     def _others(self, membership: Membership) -> list[Member]:
         return [each for each in membership.members if each.name != self._greeting.member.name]
 

@@ -69,6 +69,7 @@ class Node:
         self._door = Door(self, clock, fail)
         self._formation: Formation | None = None
         self._recovery: Recovery | None = None
+        self._joining: Joining | None = None
         self._founders: Membership | None = None
         self._on_stop: list[Callable[[], object]] = [self._door.close]
 
@@ -137,7 +138,7 @@ class Node:
         )
 
     def greeted(self, connection: FramedProtocol, greeting: Greeting) -> None:
-        if seeking := self._formation or self._recovery:
+        if seeking := self._formation or self._recovery or self._joining:
             seeking.greeted(greeting)
         refusal = self._refusal(greeting)
         if not refusal and greeting.purpose == JOIN and self.replica is not None:
@@ -245,6 +246,7 @@ class Node:
                 self._check_names(founders, replica.membership)
             if hazard := replica.admission.hazard():
                 raise StartError(hazard)
+            self._joining = joining
             joining.start([*seeds, *config.seeds])
 
         replica.start(loaded)

@@ -247,10 +247,15 @@ class Host:
             raise Violation(f"{self.name} stopped with {error!r}") from error
 
     def _has_cause(self) -> bool:
-        """It may also have copied a replica that was made to differ."""
-        return self.damaged or (
-            self.serving and bool(self.replica.state.table("machine").get(b"stray"))
-        )
+        """It may also have copied a replica that was made to differ, or all the voters may have."""
+        members = self.cluster.audit.membership.members
+        voters = [self.cluster[member.name] for member in members if member.may_lead]
+        return self.damaged or self.strayed or all(voter.strayed for voter in voters)
+
+    @property
+    def strayed(self) -> bool:
+        """Whether its state has the row that `losses.stray` writes."""
+        return self.serving and self.replica.state.table("machine").get(b"stray") is not None
 
     def _set_aside(self, seeds: list[str]) -> None:
         self._die("sets its folder aside", silently=False)

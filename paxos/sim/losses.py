@@ -27,10 +27,6 @@ def stray(host: Host) -> None:
     machine.end_batch = end_batch_amiss  # type: ignore[method-assign]
 
 
-def strayed(host: Host) -> bool:
-    return host.serving and host.replica.state.table("machine").get(b"stray") is not None
-
-
 class Losses:
     def __init__(
         self, cluster: Cluster, operator: Operator, mend: Callable[[Callable[[], object]], object]
@@ -98,10 +94,13 @@ class Losses:
             if host.serving and not host.damaged and not host.replica.state.copied
             if host.replica.executor.applied >= len(cluster.audit.log) - 2
         ]
-        wrong = [host for host in hosts if strayed(host) or (host.damaged and not host.up)]
+        wrong = [host for host in hosts if host.strayed or (host.damaged and not host.up)]
         if wrong and 2 * len(jury) <= len(voters):
             cluster.counters["excused_difference_with_no_jury"] += 1
             cluster.heal()
+            if len(cluster.audit.membership.voters) < 3:  # Its loss would leave no majority.
+                self._operator.remove(wrong[-1])
+                return
             self._operator.lost.add(wrong[-1].identity)
             wrong[-1].wipe()
             wrong[-1].start()

@@ -69,9 +69,9 @@ class Operator:
                 cluster.counters["founders_rejoined"] += 1
                 host.restart_joining()
             elif self.confirmed != (voters := cluster.audit.membership.voters):
-                rows = host.replica.status()["members"]
-                shown = tuple(row["id"] for row in rows if row["voting"])
-                if shown == voters and not host.replica.absence:
+                status = host.replica.status()
+                shown = tuple(row["id"] for row in status["members"] if row["voting"])
+                if shown == voters and status["settled"] and not host.replica.absence:
                     self.confirmed = voters
                     self.on_change()
 

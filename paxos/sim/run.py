@@ -13,7 +13,6 @@ from paxos.sim.cluster import PRODUCTION, ROOMY, TINY, Cluster
 from paxos.sim.faults import Faults
 from paxos.sim.host import Host
 from paxos.sim.judge import DRAFT
-from paxos.sim.losses import strayed
 from paxos.sim.scheduler import Violation
 from paxos.sim.workload import Workload
 
@@ -135,9 +134,10 @@ def _heal_a_majority(cluster: Cluster, faults: Faults) -> None:
     reads = [partial(read_at, name) for name in healed if cluster[name].config.type == "full"]
     for call in (*reads, partial(client.save, "healed", True), partial(client.read, "healed")):
         error = attempt(call)
-        if error and _in_dispute(cluster):
-            faults.losses.arbitrate()
-            error = attempt(call)
+        for _ in healed:  # A wrong replica may have been copied, and then each copy must go.
+            if error and _in_dispute(cluster):
+                faults.losses.arbitrate()
+                error = attempt(call)
         if error and operator.confirmed != audit.membership.voters:
             # Nobody has been told that the last change is done. The cluster may still depend on
             # a majority of the old voters.
@@ -183,7 +183,7 @@ def _settled(cluster: Cluster, host: Host) -> bool:
     if not host.serving or (host.replica.refusal and host.config.type != "witness"):
         return False
     replica, membership = host.replica, cluster.audit.membership
-    if strayed(host) and not _all_strayed(cluster):
+    if host.strayed and not _all_strayed(cluster):
         return False
     member = membership.get(replica.id)
     admitted = member is not None and (member.voting or member.type == "read-only")
@@ -193,7 +193,7 @@ def _settled(cluster: Cluster, host: Host) -> bool:
 def _all_strayed(cluster: Cluster) -> bool:
     """Every other replica copied the one that differed, so that none is left to show it."""
     members = cluster.audit.membership.members
-    return all(strayed(cluster[member.name]) for member in members if member.may_lead)
+    return all(cluster[member.name].strayed for member in members if member.may_lead)
 
 
 def _checkpoint_all(cluster: Cluster) -> None:

@@ -67,6 +67,14 @@ def test_old_votes_do_not_decide_a_slot_that_was_chosen_after_them():
     assert list(candidate.deduce(0, chosen=1)) == [b"lost"]
 
 
+def test_a_promise_counts_only_if_it_covers_the_slots_asked_for():
+    candidate = Proposer(ballot := Ballot(3, "a"), "a", released=30)
+    candidate.handle_promise("a", Promise(ballot, 30, (), first=32))
+    assert not candidate.may_recover(30)
+    candidate.handle_promise("a", Promise(ballot, 30, ((31, Ballot(2, "a"), b"chosen"),), first=31))
+    assert [accept.value for accept in candidate.recover(30)] == [b"chosen"]
+
+
 def test_a_slot_is_deduced_only_from_the_votes_of_a_majority():
     lost = (1, Ballot(1, "a"), b"lost")
     candidate = Proposer(ballot := Ballot(3, "b"), "abcde")

@@ -8,7 +8,7 @@ from paxos import Unavailable
 from paxos.client.operation import Admin
 from paxos.consensus.messages import Grant
 from paxos.sim.cluster import TINY
-from paxos.sim.losses import stray, strayed
+from paxos.sim.losses import stray
 from support.stories import everyone_reads, outrun_the_log, read, save, story
 
 
@@ -31,7 +31,7 @@ def test_a_replica_that_differs_stops_within_a_second_and_is_mended(name):
         cluster.run(1)
         assert set_aside(cluster) == 1
         cluster.wait(lambda: odd.serving and odd.replica.member and odd.replica.member.voting)
-        assert odd.identity != identity and not strayed(odd)
+        assert odd.identity != identity and not odd.strayed
         everyone_reads(cluster, "new")
 
 
@@ -47,7 +47,7 @@ def test_one_against_one_neither_answers_until_the_third_decides():
         c.start()
         cluster.wait(lambda: set_aside(cluster))
         everyone_reads(cluster, "new")
-        assert not strayed(b)
+        assert not b.strayed
 
 
 def test_a_copy_does_not_help_its_donor_to_outvote_the_healthy_replica():
@@ -64,7 +64,7 @@ def test_a_copy_does_not_help_its_donor_to_outvote_the_healthy_replica():
         a.checkpoint()
         b.damaged = c.damaged = True  # Either may stop, for the assertions below to see.
         b.start()
-        cluster.wait(lambda: strayed(b))
+        cluster.wait(lambda: b.strayed)
         b.restart()
 
         unseen.lift()
@@ -253,6 +253,6 @@ def test_the_replica_that_the_operator_keeps_is_the_one_that_newcomers_copy():
         b.wipe()
         b.restart_joining()
         cluster.run(3)
-        assert strayed(b) and b.replica.member.voting
+        assert b.strayed and b.replica.member.voting
         save(cluster, "b", "newer")
         everyone_reads(cluster, "newer")

@@ -42,6 +42,11 @@ def test_hundreds_of_seeds_keep_every_invariant_and_reach_every_feature():
         assert counts.get(reached, 0) >= 3, reached
 
 
+@pytest.mark.parametrize("seed", [4314, 4499, 7130, 7713, 8751, 9216])
+def test_a_seed_that_once_found_a_fault_in_the_product(seed):
+    assert run_seed(seed).counters["slots"]
+
+
 @pytest.mark.parametrize("seed", [3, 8])
 def test_a_seed_repeats_byte_for_byte_in_another_process(seed):
     first = simulate("--seed", seed, PYTHONHASHSEED="1")

@@ -50,7 +50,7 @@ class Admission:
         self._requests: list[_Request] = []
         self._released: deque[int] = deque([0], maxlen=RECENT_TICKS)  # at each tick
         self._changed_at = replica.executor.applied  # no earlier than the last change
-        self._settled = False
+        self.settled = False
         self._just_removed = False
         self.must_rejoin = False  # its start line is in the way of a newcomer
         # By changes that are not yet settled.
@@ -93,8 +93,11 @@ class Admission:
     def _pursue(self, request: _Request) -> None:
         replica, verb = self._replica, request.verb
         late = replica.clock.now() > request.gives_up_at
+        bearer = replica.membership.named(request.name)
+        if request.member and bearer and bearer.id != request.member.id:
+            request.member = None  # it has been replaced, and the operator means the name
         if not request.member:
-            request.member = replica.membership.named(request.name)
+            request.member = bearer
             objection = self._objection(verb, request.member) if request.member else None
             if objection or (not request.member and self._surely_absent(request)):
                 names = ", ".join(member.name for member in replica.membership.members)
@@ -124,7 +127,7 @@ class Admission:
         a member which this node has yet to hear of, or whose removal is not settled."""
         if not request.current:
             self._replica.reads.confirm(partial(setattr, request, "current", True), False)
-        return request.current and self._settled
+        return request.current and self.settled
 
     def _petition(self, verb: str, member: Member) -> None:
         self._replica.router.send(Petition(verb, astuple(member), relay=True))
@@ -133,11 +136,11 @@ class Admission:
         replica = self._replica
         if not replica.state.checked:
             return
-        if not self._settled:
-            self._settled = not lagging(
+        if not self.settled:
+            self.settled = not lagging(
                 replica.membership, replica.view.answering(), self._changed_at
             )
-        if self._settled:
+        if self.settled:
             self._promoted.clear()
             self._removed.clear()
         requests, self._requests = self._requests, []
@@ -161,7 +164,7 @@ class Admission:
         leader, membership = self._replica.router.leader(), self._replica.membership
         if verb == "transfer":
             return leader == member.id
-        return member.id in membership.retired and self._settled and leader in membership.voters
+        return member.id in membership.retired and self.settled and leader in membership.voters
 
     # Checking
 
@@ -302,7 +305,7 @@ class Admission:
         replica = self._replica
         self._changed_at = replica.executor.applied
         if replica.membership.voters != earlier.voters:
-            self._settled = False
+            self.settled = False
             voters = set(replica.membership.voters)
             self._promoted |= voters.difference(earlier.voters)
             self._removed += [m for m in earlier.members if m.voting and m.id not in voters]

@@ -163,13 +163,19 @@ class CatchUp:
         donor = replica.membership.get(source)
         if trimmed.first != self._wanted():
             self._source = ""
-        elif donor and donor.type == "witness" and replica.me.type != "witness":
+        elif replica.me.type != "witness" and self._is_witness(source):
             self._give_up_on_source()
         else:
             log.info("Catching up from a snapshot of {name}", name=donor.name if donor else source)
             self._transfer = _Transfer(replica.random.getrandbits(63), replica.state.install())
             for _ in range(CHUNKS_IN_FLIGHT):
                 self._ask_for_chunk(self._transfer)
+
+    def _is_witness(self, peer: str) -> bool:
+        """A newcomer's list of members is out of date, so it also goes by the peer's own word."""
+        member, grant = self._replica.membership.get(peer), self._replica.view.last(peer)
+        stateless = grant and grant.digests and grant.digests.effects is None
+        return bool(stateless or (member and member.type == "witness"))
 
     def _ask_for_chunk(self, transfer: _Transfer) -> None:
         if transfer is self._transfer and not transfer.ended:

@@ -59,6 +59,7 @@ class View:
             "node": replica.me.name,
             "counters": dict(replica.counters),
             "cluster_id": replica.cluster_id,
+            "settled": replica.admission.settled,
             "members": [self._row(member, member.id in answering) for member in members],
         }
 
