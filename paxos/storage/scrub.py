@@ -4,7 +4,7 @@ from contextlib import closing
 from itertools import islice
 from operator import lt
 
-from paxos.storage.backend import Backend, View
+from paxos.storage.backend import Backend, View, tails_of
 from paxos.storage.disk import Damage
 from paxos.storage.stored import MISCOUNTED, OUT_OF_ORDER, check_row
 from paxos.storage.sums import FIRST_KEY, Sums
@@ -14,13 +14,30 @@ SLICE_BYTES = 2 << 20
 
 
 def count_rows(backend: Backend) -> Sums:
-    """Add up the whole state, and see that each key is found where it lies. Values are not read."""
+    """Add up the whole state. A start waits for this, so it reads only each row's checksum."""
     sums = Sums()
+    with closing(backend.view()) as view:
+        all_rows = view.scan(FIRST_KEY)
+        while rows := list(islice(all_rows, SLICE_ROWS)):
+            keys, values = zip(*rows, strict=True)
+            if not all(keys):
+                raise Damage(OUT_OF_ORDER)
+            if keys[0][0] == keys[-1][0]:
+                sums.tables[keys[0][0]] += sum(tails_of(values))
+            else:
+                sums.add(list(map(bytes, keys)), tails_of(values))
+    return sums
+
+
+def check_paths(backend: Backend, sums: Sums) -> None:
+    """See that each key is found where it lies. A read notices if not, but a write does not."""
+    total = 0
     with closing(backend.view()) as view:
         all_keys = view.keys(FIRST_KEY)
         while keys := list(map(bytes, islice(all_keys, SLICE_ROWS))):
-            sums.add(keys, _look_up(view, keys))
-    return sums
+            total += sum(_look_up(view, keys))
+    if total != sums.tables.total():
+        raise Damage(OUT_OF_ORDER)
 
 
 def scrub(backend: Backend, sums: Sums) -> bool:

@@ -8,7 +8,7 @@ from operator import attrgetter
 from paxos.host import Worker
 from paxos.storage.backend import Backend, View, Writer
 from paxos.storage.disk import Damage
-from paxos.storage.scrub import count_rows, scrub
+from paxos.storage.scrub import check_paths, count_rows, scrub
 from paxos.storage.snapshot import BadSnapshot, Chunk, Snapshot, Tables, next_chunk
 from paxos.storage.stored import MISCOUNTED, Change, Checkpoint, Provenance, commit, write
 from paxos.storage.sums import Sums
@@ -132,9 +132,15 @@ class State:
         if sums.tables != self._checkpoint.sums:
             raise Damage(MISCOUNTED)
         self._sums, self.checked = sums, True
-        if not self._backend.checked:
-            self._worker.run(self._backend.check, lambda _: None)
+        if self._backend.checked:
+            self._check_for_writing()
+        else:
+            self._worker.run(self._check_for_writing, lambda _: None)
         done()
+
+    def _check_for_writing(self) -> None:
+        self._backend.check()
+        check_paths(self._backend, self._sums)
 
     def _lend(self, slot: int, tables: Tables) -> Snapshot:
         self._checkpoint.users += 1
