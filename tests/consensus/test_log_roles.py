@@ -27,7 +27,7 @@ def acceptor(journal):
 
 
 def test_a_promise_is_journalled_and_shuts_out_lower_ballots(acceptor, journal):
-    assert acceptor.handle_prepare(Prepare(HIGH, 1)) == Promise(HIGH, 0, ())
+    assert acceptor.handle_prepare(Prepare(HIGH, 1)) == Promise(HIGH, 0, (), first=1)
     assert acceptor.handle_prepare(Prepare(LOW, 1)) == Nack(LOW, HIGH)
     assert acceptor.handle_accept(Accept(LOW, 7, b"v")) == Nack(LOW, HIGH)
     assert journal.mock_calls == [call.promise(HIGH)]
