@@ -14,7 +14,7 @@ from paxos.client.link import HUNG_UP, Listener
 from paxos.client.operation import Call, Sleep, Steps, StreamSteps
 from paxos.client.stream import AsyncStream
 from paxos.errors import PaxosError, Unavailable
-from paxos.wire.address import Address
+from paxos.formats.address import Address
 
 T = TypeVar("T")
 

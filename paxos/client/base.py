@@ -15,8 +15,8 @@ from paxos.client.lease import end_all
 from paxos.client.link import Connect
 from paxos.client.operation import Admin, Read, Steps, Write, operation
 from paxos.errors import InvalidRequest
+from paxos.formats.address import DEFAULT_NODES, parse_addresses
 from paxos.host import Clock
-from paxos.wire.address import DEFAULT_NODES, parse_addresses
 
 if TYPE_CHECKING:
     from paxos.tls import Credentials

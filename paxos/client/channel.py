@@ -18,9 +18,9 @@ from paxos.client.link import HUNG_UP, Connect, Listener
 from paxos.client.operation import Call
 from paxos.client.route import MAX_SILENCE_S
 from paxos.errors import PaxosError
+from paxos.formats.address import Address
 from paxos.host import Clock
 from paxos.limits import KIB
-from paxos.wire.address import Address
 
 if TYPE_CHECKING:
     from paxos.tls import Credentials

@@ -25,6 +25,18 @@ from paxos.errors import (
     UnknownClient,
     from_wire,
 )
+from paxos.formats.address import Address, parse_address
+from paxos.formats.client import (
+    CHANGING_VERBS,
+    HELLO,
+    NONCE_BYTES,
+    READ_MODES,
+    REGISTRATION,
+    is_readable,
+    opening,
+    with_items,
+)
+from paxos.formats.frames import FrameError, FrameReader, frame, pack, unpack
 from paxos.host import Clock
 from paxos.limits import (
     KIB,
@@ -35,18 +47,6 @@ from paxos.limits import (
     MAX_REQUEST_BYTES,
     MIB,
 )
-from paxos.wire.address import Address, parse_address
-from paxos.wire.client import (
-    CHANGING_VERBS,
-    HELLO,
-    NONCE_BYTES,
-    READ_MODES,
-    REGISTRATION,
-    is_readable,
-    opening,
-    with_items,
-)
-from paxos.wire.frames import FrameError, FrameReader, frame, pack, unpack
 
 TICK_S = 0.02
 BATCH_BYTES = 240 * KIB

@@ -17,11 +17,11 @@ from paxos.client.forks import blank_out, on_fork
 from paxos.client.link import Listener
 from paxos.client.operation import Call, Sleep, Steps, StreamSteps
 from paxos.client.stream import AsyncStream
-from paxos.clock import SteadyClock
 from paxos.errors import PaxosError, Unavailable
+from paxos.formats.address import Address
 from paxos.host import Clock
-from paxos.wire.address import Address
-from paxos.wire.sending import prompt_writer, tcp_under
+from paxos.net.clock import SteadyClock
+from paxos.net.internals import prompt_writer, tcp_under
 
 T = TypeVar("T")
 log = Logger()

@@ -58,7 +58,7 @@ def merged_save(
         message = f"{key!r} was deleted after revision {since}"
         raise Conflict(message, key=key, revision=0, ours=ours)
 
-    from paxos.merge import merge, same  # Slow to import, and most programs never merge.
+    from paxos.documents.merge import merge, same  # Slow to import, and most programs never merge.
 
     if same(ours, current.value):  # A repeated save needs no base.
         return (yield from replace(key, current, encoded, options))

@@ -12,11 +12,11 @@ from paxos.client.core import Core, Dial
 from paxos.client.link import Connect, Link
 from paxos.client.route import SILENCE_S
 from paxos.errors import InvalidRequest
+from paxos.formats.address import Address, parse_address
+from paxos.formats.client import HELLO, WELCOME
+from paxos.formats.frames import FrameError, FrameReader, frame, pack, unpack
 from paxos.host import Clock
 from paxos.limits import MAX_REPLY_BYTES
-from paxos.wire.address import Address, parse_address
-from paxos.wire.client import HELLO, WELCOME
-from paxos.wire.frames import FrameError, FrameReader, frame, pack, unpack
 
 GRACE_S = 0.04  # how long a silent address is waited for, once most have answered
 TICK_S = 0.01

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from paxos.wire.address import Address
+from paxos.formats.address import Address
 
 HUNG_UP = "it closed the connection"
 

@@ -20,9 +20,9 @@ from functools import partial, wraps
 from random import Random
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
-from paxos.clock import steady_now
 from paxos.errors import InvalidRequest, PaxosError
-from paxos.wire.client import READ_MODES
+from paxos.formats.client import READ_MODES
+from paxos.net.clock import steady_now
 
 if TYPE_CHECKING:
     from twisted.internet.defer import Deferred

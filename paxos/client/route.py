@@ -2,7 +2,7 @@
 
 from random import Random
 
-from paxos.wire.address import Address
+from paxos.formats.address import Address
 
 # A node that owes an answer speaks every 50 ms, so this much silence means that it is frozen.
 SILENCE_S = 0.2

@@ -6,7 +6,7 @@ import msgpack
 
 from paxos import limits
 from paxos.errors import InvalidRequest
-from paxos.wire.frames import pack
+from paxos.formats.frames import pack
 
 _MUTABLE = frozenset({dict, list})
 

@@ -201,7 +201,7 @@ class Forward(Request):
 
 
 @frozen
-class Petition(Request):
+class ChangeRequest(Request):
     """Asks the leader to "admit", "remove" or "transfer" to the member with these fields."""
 
     verb: str

@@ -15,7 +15,7 @@ FORGIVEN_AFTER_TERMS = 150
 
 
 @define
-class _Standing:
+class _Entry:
     listed: bool = True
     since: float = 0.0  # when it was listed or, if it is not, last seen to lag
     back_off_s: float = 0.0
@@ -24,20 +24,20 @@ class _Standing:
 class Roster:
     def __init__(self, timing: Timing) -> None:
         self._term_s = timing.term_s
-        self._standings: dict[str, _Standing] = {}
+        self._entries: dict[str, _Entry] = {}
 
     def update(self, keeps_up: Mapping[str, bool], now: float) -> tuple[str, ...]:
-        self._standings = {who: self._standings.get(who) or _Standing() for who in keeps_up}
-        for who, standing in self._standings.items():
+        self._entries = {who: self._entries.get(who) or _Entry() for who in keeps_up}
+        for who, entry in self._entries.items():
             if not keeps_up[who]:
-                if standing.listed:
-                    standing.back_off_s = self._next_back_off_s(standing, now)
-                standing.listed, standing.since = False, now
-            elif not standing.listed and now - standing.since >= standing.back_off_s:
-                standing.listed, standing.since = True, now
-        return tuple(who for who, standing in self._standings.items() if standing.listed)
+                if entry.listed:
+                    entry.back_off_s = self._next_back_off_s(entry, now)
+                entry.listed, entry.since = False, now
+            elif not entry.listed and now - entry.since >= entry.back_off_s:
+                entry.listed, entry.since = True, now
+        return tuple(who for who, entry in self._entries.items() if entry.listed)
 
-    def _next_back_off_s(self, standing: _Standing, now: float) -> float:
-        if not standing.back_off_s or now - standing.since > FORGIVEN_AFTER_TERMS * self._term_s:
+    def _next_back_off_s(self, entry: _Entry, now: float) -> float:
+        if not entry.back_off_s or now - entry.since > FORGIVEN_AFTER_TERMS * self._term_s:
             return self._term_s
-        return min(2 * standing.back_off_s, MAX_BACK_OFF_TERMS * self._term_s)
+        return min(2 * entry.back_off_s, MAX_BACK_OFF_TERMS * self._term_s)

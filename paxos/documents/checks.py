@@ -6,10 +6,11 @@ from typing import Any
 
 import msgpack
 
-from paxos import limits, selectors
+from paxos import limits
+from paxos.documents import selectors
 from paxos.errors import InvalidRequest
+from paxos.formats.frames import HARMLESS_BYTES, proved
 from paxos.machine.keys import check_key
-from paxos.wire.frames import HARMLESS_BYTES, proved
 
 Check = Callable[[Any], object]
 

@@ -9,9 +9,9 @@ from collections.abc import Iterator, Mapping
 from hashlib import blake2b
 
 from paxos.documents.history import History
+from paxos.documents.selectors import Requirement
 from paxos.machine.encoding import ordinal
 from paxos.machine.keys import end_of
-from paxos.selectors import Requirement
 from paxos.storage.state import State, Table
 
 _DIGEST_BYTES = 8

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from paxos import limits, selectors
+from paxos import limits
+from paxos.documents import selectors
 from paxos.documents.history import History
 from paxos.documents.labels import LabelIndex
 from paxos.documents.page import Page

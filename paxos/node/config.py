@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import attrs
 
 from paxos.consensus.membership import MEMBER_TYPES, MemberType
+from paxos.formats.address import is_name, parse_address
 from paxos.limits import MAX_NAME_CHARS, MAX_VOTERS
-from paxos.wire.address import is_name, parse_address
 
 MIN_TIME_SCALE, MAX_TIME_SCALE = 0.1, 100
 

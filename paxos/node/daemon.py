@@ -14,8 +14,8 @@ from twisted.internet.error import ReactorNotRunning
 from twisted.python import usage
 
 from paxos.machine.loading import load_machine
+from paxos.net.reactor import install
 from paxos.node.config import StartError
-from paxos.node.reactor import install
 from paxos.node.service import NodeService
 from paxos.storage.folder import Folder
 

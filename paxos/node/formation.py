@@ -12,12 +12,12 @@ from attrs import evolve
 from twisted.logger import Logger
 
 from paxos.consensus.membership import Member, Membership
+from paxos.formats.greeting import ASK, Greeting, NodeInfo
 from paxos.host import Clock
+from paxos.net.network import Network
 from paxos.node.config import Config, StartError
-from paxos.node.network import Network
 from paxos.node.survey import Survey
 from paxos.storage.folder import Identity
-from paxos.wire.greeting import ASK, Greeting, Standing
 
 log = Logger()
 
@@ -70,13 +70,13 @@ class Formation:
         if self._survey.running and self._config.cluster:
             self._found()
 
-    def _heard(self, standing: Standing) -> None:
-        if standing.founders and standing.membership:
-            self._meet_cluster(standing, standing.founders, standing.membership)
+    def _heard(self, info: NodeInfo) -> None:
+        if info.founders and info.membership:
+            self._meet_cluster(info, info.founders, info.membership)
         elif self._config.cluster:
             self._found()
 
-    def _meet_cluster(self, peer: Standing, founders: Membership, members: Membership) -> None:
+    def _meet_cluster(self, peer: NodeInfo, founders: Membership, members: Membership) -> None:
         identity, name = self._identity, self._me.name
         where = f"node {peer.member.name} at {peer.member.address}"
         if identity.cluster_id == peer.cluster_id:
@@ -103,7 +103,7 @@ class Formation:
         peers = []
         for name, address in self._config.cluster.items():
             if name != self._me.name:
-                peer = self._survey.standings.get(address)
+                peer = self._survey.answers.get(address)
                 if peer is None:
                     return
                 if obstacle := self._obstacle(name, peer):
@@ -117,7 +117,7 @@ class Formation:
         if all(peer.cluster_id == self._identity.cluster_id for peer in peers):
             self._founded()
 
-    def _obstacle(self, name: str, peer: Standing) -> str | None:
+    def _obstacle(self, name: str, peer: NodeInfo) -> str | None:
         if peer.member.name != name:
             return f"the node there is named {peer.member.name}"
         if sorted(peer.names) != sorted(self._config.cluster):
@@ -134,12 +134,12 @@ class Formation:
             )
         return self._other_machine(peer)
 
-    def _other_machine(self, peer: Standing) -> str | None:
+    def _other_machine(self, peer: NodeInfo) -> str | None:
         if same_machine(peer.machine, self._identity.machine):
             return None
         return f"it runs --machine {peer.machine}, and this node {self._identity.machine}"
 
-    def _choose(self, peers: list[Standing]) -> None:
+    def _choose(self, peers: list[NodeInfo]) -> None:
         members = sorted([self._me, *(peer.member for peer in peers)], key=lambda each: each.name)
         if not any(member.may_lead for member in members):
             raise StartError("a cluster needs at least one founder of --type full")
@@ -162,7 +162,7 @@ class Formation:
     def _finish(self) -> None:
         self.stop()
         self._save(evolve(self._identity, formed=True))
-        self._formed(list(self._survey.standings))
+        self._formed(list(self._survey.answers))
 
 
 def same_machine(one: str, other: str) -> bool:

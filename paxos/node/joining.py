@@ -3,12 +3,12 @@
 from collections.abc import Callable
 
 from paxos.consensus.membership import Member, Membership
+from paxos.formats.greeting import Greeting, NodeInfo
 from paxos.host import Clock
-from paxos.node.network import Network
-from paxos.node.peers import Peers
-from paxos.node.replica import Replica
+from paxos.net.network import Network
+from paxos.net.peers import Peers
 from paxos.node.survey import Survey
-from paxos.wire.greeting import Greeting, Standing
+from paxos.replica import Replica
 
 
 class Joining:
@@ -39,7 +39,7 @@ class Joining:
         """If its seeds are all gone, a member that calls on its former self shows the way."""
         ours = self._greeting
         for_us = (greeting.cluster_id, greeting.target_name) == (ours.cluster_id, ours.member.name)
-        if for_us and not self._survey.standings and not self._decided():
+        if for_us and not self._survey.answers and not self._decided():
             self._survey.add([self._peers.address(greeting.member)])
 
     def _others(self, membership: Membership) -> list[Member]:
@@ -49,14 +49,14 @@ class Joining:
         membership, me = self._replica.membership, self._greeting.member.id
         return membership.get(me) is not None or me in membership.retired
 
-    def _heard(self, standing: Standing) -> None:
+    def _heard(self, info: NodeInfo) -> None:
         if self._decided():
             self.stop()
             self._peers.guide(())
-        elif standing.membership and standing.cluster_id == self._greeting.cluster_id:
-            if standing.refusal:
-                self._survey.report(f"node {standing.member.name} to admit us", standing.refusal)
+        elif info.membership and info.cluster_id == self._greeting.cluster_id:
+            if info.refusal:
+                self._survey.report(f"node {info.member.name} to admit us", info.refusal)
             # The seeds may go away, and the founders may be long gone.
-            others = self._others(standing.membership)
+            others = self._others(info.membership)
             self._peers.guide(others)
             self._survey.add(map(self._peers.address, others))

@@ -10,25 +10,25 @@ from attrs import evolve
 
 from paxos.consensus.membership import Member, Membership
 from paxos.consensus.timing import Timing
+from paxos.formats.greeting import ASK, JOIN, Greeting, NodeInfo
+from paxos.fronts.native.server import ClientServer
+from paxos.group.group import Group
 from paxos.host import Clock, Worker
 from paxos.machine.base import StateMachine
 from paxos.machine.executor import Executor
-from paxos.node.clients import ClientServer
+from paxos.net.framing import FramedProtocol
+from paxos.net.network import Network
+from paxos.net.peers import Peers
 from paxos.node.config import Config, StartError
-from paxos.node.door import Door
 from paxos.node.formation import Formation, same_machine
-from paxos.node.framing import FramedProtocol
 from paxos.node.joining import Joining
-from paxos.node.maintenance import Maintenance
-from paxos.node.network import Network
-from paxos.node.peers import Peers
+from paxos.node.port import Port
 from paxos.node.recovery import Casualty, Recovery
-from paxos.node.replica import Replica
+from paxos.replica import Replica
 from paxos.storage.disk import Damage
 from paxos.storage.folder import FORMAT, DataFolder, Identity
 from paxos.storage.log import AcceptorLog
 from paxos.storage.state import State
-from paxos.wire.greeting import ASK, JOIN, Greeting, Standing
 
 
 class Node:
@@ -61,17 +61,17 @@ class Node:
         self.executor: Executor | None = None
         self.replica: Replica | None = None
         self.server: ClientServer | None = None
-        self.maintenance: Maintenance | None = None
+        self.group: Group | None = None
         self.peers: Peers | None = None
         self._network = network
         self._workers = workers
         self._random = random
-        self._door = Door(self, clock, fail)
+        self._port = Port(self, clock, fail)
         self._formation: Formation | None = None
         self._recovery: Recovery | None = None
         self._joining: Joining | None = None
         self._founders: Membership | None = None
-        self._on_stop: list[Callable[[], object]] = [self._door.close]
+        self._on_stop: list[Callable[[], object]] = [self._port.close]
 
     def start(self, seeds: Sequence[str] = ()) -> None:
         """`seeds` are known to run our cluster. Raises StartError, FolderError or Damage."""
@@ -121,10 +121,10 @@ class Node:
         members = membership.members if membership else ()
         return Casualty(damage, self.identity.id, self.identity.cluster_id, members)
 
-    def standing(self, refusal: str = "") -> Standing:
+    def info(self, refusal: str = "") -> NodeInfo:
         replica = self.replica
         leads = replica and replica.leader and replica.reads.leased() and not replica.refusal
-        return Standing(
+        return NodeInfo(
             member=self.me,
             machine=self.identity.machine,
             names=() if self._recovery else tuple(self.config.cluster),  # It must found nothing.
@@ -143,7 +143,7 @@ class Node:
         refusal = self._refusal(greeting)
         if not refusal and greeting.purpose == JOIN and self.replica is not None:
             refusal = self.replica.admit(greeting.member) or ""
-        connection.send_frame(self.standing(refusal).encode())
+        connection.send_frame(self.info(refusal).encode())
         if refusal or greeting.purpose in (ASK, JOIN) or self.peers is None:
             connection.close()
         else:
@@ -166,7 +166,7 @@ class Node:
 
     def _listen(self) -> None:
         address = self.config.listen or self.config.address
-        self._on_stop.append(self._network.listen(address, self._door.accept))
+        self._on_stop.append(self._network.listen(address, self._port.accept))
 
     def _identify(self) -> None:
         config, kind = self.config, type(self.machine)
@@ -232,11 +232,8 @@ class Node:
             random=self._random,
             timing=timing,
         )
-        self.server = ClientServer(
-            replica, self.executor, clock, self._workers("clients"), self._random
-        )
-        self.maintenance = Maintenance(replica, self.identity)
-        self.server.admin_verbs.update(self.maintenance.verbs)
+        self.group = Group(replica, self.identity)
+        self.server = ClientServer(self.group, clock, self._workers("clients"), self._random)
         greeting = Greeting(JOIN, self.me, before.cluster_id)
         joining = Joining(greeting, replica, peers, clock, self._network, self.fail)
         self._on_stop += [peers.stop, replica.stop, self.server.stop, joining.stop]

@@ -10,14 +10,14 @@ from typing import NamedTuple
 from twisted.logger import Logger
 
 from paxos.consensus.membership import Member, is_majority
+from paxos.formats.greeting import ASK, Greeting, NodeInfo
 from paxos.host import Clock
 from paxos.limits import MAX_SET_ASIDE
+from paxos.net.network import Network
 from paxos.node.config import Config, StartError
-from paxos.node.network import Network
 from paxos.node.survey import Survey
 from paxos.storage.disk import Damage
 from paxos.storage.folder import DataFolder
-from paxos.wire.greeting import ASK, Greeting, Standing
 
 log = Logger()
 
@@ -82,18 +82,18 @@ class Recovery:
             if member.name != self._config.name
         ]
 
-    def _heard(self, standing: Standing) -> None:
-        if not standing.membership or self._casualty.cluster_id not in ("", standing.cluster_id):
+    def _heard(self, info: NodeInfo) -> None:
+        if not info.membership or self._casualty.cluster_id not in ("", info.cluster_id):
             return
-        self._ask(self._addresses(standing.membership.members))
+        self._ask(self._addresses(info.membership.members))
         running = {
             peer.member.id: address
-            for address, peer in self._survey.standings.items()
-            if peer.membership and peer.cluster_id == standing.cluster_id
+            for address, peer in self._survey.answers.items()
+            if peer.membership and peer.cluster_id == info.cluster_id
         }
-        if not standing.sound_leader or not is_majority(running, standing.membership.voters):
+        if not info.sound_leader or not is_majority(running, info.membership.voters):
             return
-        if self._casualty.id in standing.membership.retired:
+        if self._casualty.id in info.membership.retired:
             self._survey.report("an operator", "this node has been removed from the cluster")
         elif self._folder.count_set_aside() >= MAX_SET_ASIDE:  # Or a lasting fault fills the disk.
             self._survey.report(

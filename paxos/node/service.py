@@ -11,14 +11,14 @@ from twisted.internet.defer import Deferred, succeed
 from twisted.logger import Logger
 from twisted.python.failure import Failure
 
-from paxos.clock import SteadyClock
 from paxos.documents.store import DocumentStore
 from paxos.errors import Unavailable
 from paxos.machine.base import StateMachine
+from paxos.net.clock import SteadyClock
+from paxos.net.tcp import TcpNetwork
+from paxos.net.worker import ThreadWorker
 from paxos.node.config import StartError, configure
 from paxos.node.node import Node
-from paxos.node.tcp import TcpNetwork
-from paxos.node.worker import ThreadWorker
 from paxos.storage.disk import Damage
 from paxos.storage.folder import Folder, FolderError
 from paxos.tls import Credentials, TLSError
@@ -147,7 +147,7 @@ class NodeService(Service):
         run.on_stop.append(node.stop)
         node.on_ready.append(lambda: self._ready(node))
         if config.http is not None:
-            from paxos.web import make_site
+            from paxos.fronts.http import make_site
 
             run.on_stop.append(run.network.serve(config.http, make_site(node)))
         return node

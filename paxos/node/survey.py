@@ -5,11 +5,11 @@ from functools import partial
 
 from twisted.logger import Logger
 
+from paxos.formats.greeting import Greeting, NodeInfo
 from paxos.host import Clock
 from paxos.limits import MAX_STRANGERS
-from paxos.node.links import Call
-from paxos.node.network import Network
-from paxos.wire.greeting import Greeting, Standing
+from paxos.net.links import OutgoingHandshake
+from paxos.net.network import Network
 
 log = Logger()
 
@@ -22,19 +22,19 @@ class Survey:
     def __init__(
         self,
         greeting: Greeting,
-        heard: Callable[[Standing], object],
+        heard: Callable[[NodeInfo], object],
         clock: Clock,
         network: Network,
         fail: Callable[[Exception], object],
     ) -> None:
-        self.standings: dict[str, Standing] = {}  # of those that answered last time, by address
+        self.answers: dict[str, NodeInfo] = {}  # of those that answered last time, by address
         self.running = True
         self._greeting = greeting
         self._heard = heard
         self._clock = clock
         self._network = network
         self._fail = fail
-        self._calls: dict[str, Call] = {}
+        self._calls: dict[str, OutgoingHandshake] = {}
         self._failures: dict[str, int] = {}
         self._said: dict[str, str] = {}
 
@@ -56,7 +56,7 @@ class Survey:
 
     def _ask(self, address: str) -> None:
         if self.running:
-            call = self._calls[address] = Call(
+            call = self._calls[address] = OutgoingHandshake(
                 self._greeting,
                 partial(self._answered, address),
                 partial(self._failed, address),
@@ -65,16 +65,16 @@ class Survey:
             self._clock.call_later(ANSWER_S, call.give_up)
             call.dial(self._network, address)
 
-    def _answered(self, address: str, call: Call, standing: Standing) -> None:
+    def _answered(self, address: str, call: OutgoingHandshake, info: NodeInfo) -> None:
         call.close()
         self._clock.call_later(ROUND_S, partial(self._ask, address))
         self._failures[address] = 0
-        self.standings[address] = standing
-        self._heard(standing)
+        self.answers[address] = info
+        self._heard(info)
 
     def _failed(self, address: str, reason: str) -> None:
         self._clock.call_later(ROUND_S, partial(self._ask, address))
-        self.standings.pop(address, None)
+        self.answers.pop(address, None)
         self._failures[address] = self._failures.get(address, 0) + 1
         if self._failures[address] == QUIET_ROUNDS:
             self.report(address, reason)

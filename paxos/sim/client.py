@@ -17,8 +17,8 @@ from paxos.client.identity import Trust
 from paxos.client.link import Listener
 from paxos.client.operation import Call, Emit, Sleep
 from paxos.errors import PaxosError
+from paxos.formats.address import Address, parse_address
 from paxos.sim.scheduler import Process
-from paxos.wire.address import Address, parse_address
 
 if TYPE_CHECKING:
     from paxos.sim.cluster import Cluster

@@ -35,12 +35,12 @@ TINY: Mapping[str, float] = {
     "paxos.storage.state._SLICE_ROWS": 16,
     "paxos.storage.scrub.SLICE_ROWS": 16,
     "paxos.storage.segments.SCRUB_BYTES": 2048,
-    "paxos.node.replica.scrubber.REST_S": 0.5,
-    "paxos.node.replica.checkpoints.CHECKPOINT_BYTES": 8192,
-    "paxos.node.replica.donor.FETCH_BYTES": 4096,
+    "paxos.replica.scrubber.REST_S": 0.5,
+    "paxos.replica.checkpoints.CHECKPOINT_BYTES": 8192,
+    "paxos.replica.donor.FETCH_BYTES": 4096,
     "paxos.consensus.acceptor.PROMISE_BYTES": 256,
-    "paxos.node.replica.replica.PROMISE_BYTES": 2048,
-    "paxos.node.replica.announcements.EAGER_TICKS": 1,
+    "paxos.replica.replica.PROMISE_BYTES": 2048,
+    "paxos.replica.announcements.EAGER_TICKS": 1,
     "paxos.documents.changes.RUN_CHANGES": 4,
 }
 ROOMY: Mapping[str, float] = {"paxos.storage.segments.SEGMENT_BYTES": 2**18}

@@ -14,7 +14,7 @@ from paxos.consensus.messages import Message
 from paxos.documents.store import DocumentStore
 from paxos.node.config import Config, StartError
 from paxos.node.node import Node
-from paxos.node.replica import Replica
+from paxos.replica import Replica
 from paxos.sim.disk import Folder
 from paxos.sim.mail import Letter
 from paxos.sim.network import Interface

@@ -6,7 +6,7 @@ import time
 from contextlib import closing, suppress
 from functools import partial
 
-from paxos.wire.address import parse_address
+from paxos.formats.address import parse_address
 
 MAX_HELD_CHUNKS = 256
 

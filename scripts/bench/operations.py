@@ -31,8 +31,8 @@ from rig import PATIENCE_S, Rig, cluster, key, run_python
 from paxos import AsyncClient, Client
 from paxos.bench import load, usage
 from paxos.bench.scratch import free_addresses, wait_until
+from paxos.formats.address import parse_address
 from paxos.launch import Daemon
-from paxos.wire.address import parse_address
 
 DOCUMENT_BYTES = 1024
 WRITER_PAUSE_S = 0.002

@@ -29,8 +29,8 @@ from report import BenchError
 
 from paxos.bench.load import Result
 from paxos.bench.scratch import free_addresses
+from paxos.formats.address import parse_address
 from paxos.launch import spawn
-from paxos.wire.address import parse_address
 
 HOST = "127.0.0.1"
 NODES = range(3)

@@ -7,8 +7,8 @@ import pytest
 from paxos import Forbidden, InvalidRequest, OutcomeUnknown, Unavailable, limits
 from paxos.client.core import Core
 from paxos.client.operation import Admin, Read, Write
-from paxos.wire.address import parse_addresses
-from paxos.wire.frames import FrameReader, frame, pack, unpack
+from paxos.formats.address import parse_addresses
+from paxos.formats.frames import FrameReader, frame, pack, unpack
 
 
 class World:

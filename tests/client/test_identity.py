@@ -10,9 +10,9 @@ from paxos import AsyncClient, Client, InvalidRequest, Unavailable
 from paxos.client.core import Core
 from paxos.client.identity import GRACE_S, RECHECK_S, Trust
 from paxos.client.operation import Read
+from paxos.formats.address import parse_addresses
+from paxos.formats.frames import FrameReader, frame, pack, unpack
 from paxos.sim.scheduler import Process, Scheduler
-from paxos.wire.address import parse_addresses
-from paxos.wire.frames import FrameReader, frame, pack, unpack
 from support.cluster import run_cli
 
 OURS, STRAY, RESTORED = ("ours", 0), ("stray", 0), ("restored", 7)

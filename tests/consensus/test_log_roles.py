@@ -11,7 +11,7 @@ from paxos.consensus.learner import Learner
 from paxos.consensus.membership import Member, Membership
 from paxos.consensus.messages import Accept, Accepted, Fetched, Nack, Prepare, Promise
 from paxos.consensus.proposer import Proposer
-from paxos.wire import peer
+from paxos.formats import peer
 
 LOW, MIDDLE, HIGH = Ballot(1, "a"), Ballot(2, "b"), Ballot(3, "c")
 

@@ -5,9 +5,9 @@ from random import Random
 
 import pytest
 
-from paxos import Compacted, Conflict, NotFound, selectors
+from paxos import Compacted, Conflict, NotFound
 from paxos.client.documents import Document
-from paxos.documents import changes
+from paxos.documents import changes, selectors
 from paxos.documents.store import DocumentStore
 from support.machines import Copy
 

@@ -10,12 +10,12 @@ from paxos import AsyncClient, InvalidRequest, limits
 from paxos.documents.checks import check_value
 from paxos.documents.store import DocumentStore
 from paxos.documents.versions import INLINE_BYTES
-from paxos.node.clients.screening import Screen
+from paxos.formats import peer
+from paxos.formats.client import parse_request
+from paxos.formats.frames import pack, unpack
+from paxos.formats.greeting import BadGreeting, Greeting
+from paxos.fronts.native.screening import Screen
 from paxos.tls import Permit
-from paxos.wire import peer
-from paxos.wire.client import parse_request
-from paxos.wire.frames import pack, unpack
-from paxos.wire.greeting import BadGreeting, Greeting
 from support.machines import Copy
 from support.waiting import wait_until
 

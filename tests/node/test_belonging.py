@@ -10,9 +10,9 @@ import pytest
 
 from paxos import Unavailable
 from paxos.consensus.membership import Member
-from paxos.wire.address import parse_address
-from paxos.wire.frames import frame
-from paxos.wire.greeting import ASK, PROPOSE, VERSION, Greeting, Standing
+from paxos.formats.address import parse_address
+from paxos.formats.frames import frame
+from paxos.formats.greeting import ASK, PROPOSE, VERSION, Greeting, NodeInfo
 from support.ports import free_address
 from support.waiting import wait_until
 
@@ -26,10 +26,10 @@ def exchange(node, payload):
         return connection.makefile("rb").read()[4:]
 
 
-def standing(node):
+def info(node):
     def ask():
         try:
-            return Standing.decode(exchange(node, Greeting(ASK, VISITOR).encode()))
+            return NodeInfo.decode(exchange(node, Greeting(ASK, VISITOR).encode()))
         except ConnectionError:
             return None
 
@@ -48,7 +48,7 @@ def flip(path):
 
 def test_a_greeting_must_match_version_cluster_and_identity(shared_cluster):
     a = shared_cluster["a"]
-    known = standing(a)
+    known = info(a)
     right = Greeting(PROPOSE, VISITOR, known.cluster_id, known.member.id, "a")
     for payload, cause in [
         (attrs.evolve(right, cluster_id="other").encode(), "another cluster"),
@@ -61,7 +61,7 @@ def test_a_greeting_must_match_version_cluster_and_identity(shared_cluster):
             "not the greeting",
         ),
     ]:
-        assert cause in Standing.decode(exchange(a, payload)).refusal
+        assert cause in NodeInfo.decode(exchange(a, payload)).refusal
     for payload in (b"\xc1", msgpack.packb(7), b""):
         assert msgpack.unpackb(exchange(a, payload))[0] == "error"
     assert shared_cluster.client(a).save("after", 1)
@@ -74,13 +74,13 @@ def test_founders_wait_for_all_and_say_who_disagrees(make_cluster):
     for node in cluster:
         node.start()
     wait_for_log(a, "its --cluster names other nodes")
-    assert standing(a).founders is None and standing(b).founders is None
+    assert info(a).founders is None and info(b).founders is None
     with pytest.raises(Unavailable):
         cluster.client(timeout=0.3).save("key", 1)
     c.kill()
     c.options = usual
     cluster.start()
-    assert len({standing(node).cluster_id for node in cluster}) == 1
+    assert len({info(node).cluster_id for node in cluster}) == 1
     assert cluster.client().save("key", 1)
 
 
@@ -99,14 +99,14 @@ def test_a_sole_founder_must_give_up_its_line_before_its_loss_can_be_survived(ma
     a.start()
     assert a.wait(30) == 1 and "in place of --cluster" in a.log.splitlines()[-1]
 
-    before, a.options = standing(b), joining
+    before, a.options = info(b), joining
     for node in cluster:
         node.kill()
     a.wipe()
     a.start()
     wait_for_log(a, f"Waiting for {b.address}")
     cluster.start()
-    assert standing(a).cluster_id == before.cluster_id
+    assert info(a).cluster_id == before.cluster_id
     assert cluster.client(a).read("key").value == "kept"
 
 

@@ -5,8 +5,8 @@ import pytest
 from twisted.internet import tcp
 from twisted.internet.testing import MemoryReactor, StringTransport
 
-from paxos.node.framing import FramedProtocol
-from paxos.wire.frames import frame
+from paxos.formats.frames import frame
+from paxos.net.framing import FramedProtocol
 
 
 class Recorder(FramedProtocol):

@@ -6,8 +6,8 @@ import time
 import pytest
 from twisted.internet.selectreactor import SelectReactor
 
-from paxos.clock import SteadyClock
-from paxos.node.worker import ThreadWorker
+from paxos.net.clock import SteadyClock
+from paxos.net.worker import ThreadWorker
 
 
 @pytest.fixture

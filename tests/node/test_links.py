@@ -8,11 +8,11 @@ from twisted.internet.testing import StringTransport
 
 from paxos.consensus.ballot import Ballot
 from paxos.consensus.messages import Released
+from paxos.formats.frames import frame, pack
+from paxos.formats.peer import encode
 from paxos.limits import HANDSHAKE_S, MAX_HANDSHAKES, MAX_PEER_BACKLOG_BYTES
-from paxos.node.door import Door
-from paxos.node.links import KEEPALIVE, SILENT_TICKS, AcceptorProtocol, ProposerProtocol
-from paxos.wire.frames import frame, pack
-from paxos.wire.peer import encode
+from paxos.net.links import KEEPALIVE, SILENT_TICKS, AcceptorProtocol, ProposerProtocol
+from paxos.node.port import Port
 
 REQUEST = Released(Ballot(1, "a"), 7)
 
@@ -54,24 +54,24 @@ def test_a_peer_that_does_not_read_is_dropped():
 
 
 @pytest.fixture
-def door():
+def port():
     time = Clock()
     clock = Mock(now=time.seconds, call_later=time.callLater, advance=time.advance)
-    return Door(Mock(), clock, Mock())
+    return Port(Mock(), clock, Mock())
 
 
-def test_idle_connections_make_room_and_then_time_out(door):
-    first, *rest = (connected(door.accept()) for _ in range(MAX_HANDSHAKES + 1))
+def test_idle_connections_make_room_and_then_time_out(port):
+    first, *rest = (connected(port.accept()) for _ in range(MAX_HANDSHAKES + 1))
     assert first.closed and not any(each.closed for each in rest)
-    door.node.server.protocol.return_value = AcceptorProtocol(Mock(), "a")
-    door.node.server.protocol.return_value.frame_received = Mock()
+    port.node.server.protocol.return_value = AcceptorProtocol(Mock(), "a")
+    port.node.server.protocol.return_value.frame_received = Mock()
     client = rest.pop()
     client.dataReceived(frame(pack(["hello", 1])))
-    door.clock.advance(HANDSHAKE_S)
+    port.clock.advance(HANDSHAKE_S)
     assert all(each.closed for each in rest) and not client.closed
 
 
-def test_an_exception_behind_a_connection_stops_the_node(door):
-    door.node.server.protocol.side_effect = error = RuntimeError("a broken invariant")
-    connected(door.accept()).dataReceived(frame(pack(["hello", 1])))
-    door.fail.assert_called_once_with(error)
+def test_an_exception_behind_a_connection_stops_the_node(port):
+    port.node.server.protocol.side_effect = error = RuntimeError("a broken invariant")
+    connected(port.accept()).dataReceived(frame(pack(["hello", 1])))
+    port.fail.assert_called_once_with(error)

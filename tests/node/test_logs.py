@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from paxos import Conflict
+from paxos.formats.frames import frame, pack
 from paxos.launch import TWISTD
-from paxos.wire.frames import frame, pack
 from support.cluster import Cluster
 from support.ports import split
 from support.waiting import wait_until

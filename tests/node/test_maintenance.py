@@ -4,8 +4,8 @@ import pytest
 from twisted.internet.task import Clock
 
 from paxos import PaxosError, Unavailable, limits
+from paxos.group.maintenance import Maintenance
 from paxos.machine.base import StateMachine
-from paxos.node.maintenance import Maintenance
 from paxos.storage.folder import Identity
 from support.machines import Copy
 

@@ -12,13 +12,13 @@ from twisted.internet.testing import MemoryReactorClock
 
 from paxos.consensus.ballot import Ballot
 from paxos.consensus.membership import Member
-from paxos.consensus.messages import Accept, Fetched, Forward, Petition, Prepare
-from paxos.node.tcp import TcpNetwork
+from paxos.consensus.messages import Accept, ChangeRequest, Fetched, Forward, Prepare
+from paxos.formats import peer
+from paxos.formats.address import parse_address
+from paxos.formats.frames import frame, pack
+from paxos.formats.greeting import JOIN, LEARN, PROPOSE, Greeting
+from paxos.net.tcp import TcpNetwork
 from paxos.tls import Credentials
-from paxos.wire import peer
-from paxos.wire.address import parse_address
-from paxos.wire.frames import frame, pack
-from paxos.wire.greeting import JOIN, LEARN, PROPOSE, Greeting
 from support.cluster import run_cli
 from support.ports import free_address
 
@@ -47,8 +47,10 @@ def test_malformed_messages_and_members_cost_only_their_connection(cluster):
     entries = (b"", b"\xc1", pack(["write"]), pack(["mark", 5]), pack(["register", b"short"]))
     payloads += [peer.encode(Forward(((entry, 0),), True)) for entry in entries]
     unfit = [("1", "x", "nowhere"), ("1", "x\ny", address), ("1" * 5000, "x", address)]
-    payloads += [peer.encode(Petition("admit", (*each, "full", False), True)) for each in unfit]
-    payloads += [peer.encode(Petition("admit", ("1", "x", address, "half", False), True))]
+    payloads += [
+        peer.encode(ChangeRequest("admit", (*each, "full", False), True)) for each in unfit
+    ]
+    payloads += [peer.encode(ChangeRequest("admit", ("1", "x", address, "half", False), True))]
 
     slot = cluster.members()[leader.name]["applied"] + 1
     lies = [Prepare(Ballot(2**63 - 1, "1234"), 1), Fetched(slot, (b"\xc1",))]

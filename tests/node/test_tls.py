@@ -1,4 +1,4 @@
-"""Who gets through the door, with real daemons and the commands of docs/security.md."""
+"""Who gets through the port, with real daemons and the commands of docs/security.md."""
 
 import os
 import re
@@ -16,10 +16,10 @@ from click.testing import CliRunner
 from paxos import Client, Forbidden, PaxosError, Unavailable
 from paxos.cli.certs import certs
 from paxos.consensus.membership import Member
+from paxos.formats.address import parse_address
+from paxos.formats.frames import frame
+from paxos.formats.greeting import ASK, Greeting
 from paxos.tls import Credentials, Permit, TLSError
-from paxos.wire.address import parse_address
-from paxos.wire.frames import frame
-from paxos.wire.greeting import ASK, Greeting
 from support.cluster import Cluster
 from support.waiting import wait_until
 

@@ -9,7 +9,7 @@ from support.scripts import ROOT
 
 @pytest.fixture
 def script(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "scripts")
+    monkeypatch.syspath_prepend(ROOT / "scripts" / "safety")
     return importlib.import_module("remove_rules")
 
 

@@ -5,7 +5,7 @@ import pytest
 from paxos.client.operation import Read
 from paxos.consensus.messages import Fetch, Heartbeat, Released
 from paxos.consensus.timing import Timing
-from paxos.node.replica.announcements import ANNOUNCE_S, EAGER_TICKS
+from paxos.replica.announcements import ANNOUNCE_S, EAGER_TICKS
 from support.stories import MOMENT_S, TERM_S, Writer, applied, save, story
 
 

@@ -10,8 +10,8 @@ from paxos.client.operation import Sleep, Write
 from paxos.consensus.messages import Accept, Fetched, Prepare, Promise
 from paxos.consensus.timing import DRIFT_MARGIN, Timing
 from paxos.errors import OutcomeUnknown, Unavailable
+from paxos.formats.peer import encode
 from paxos.sim.cluster import TINY
-from paxos.wire.peer import encode
 from support.stories import (
     ANNOUNCEMENTS,
     MOMENT_S,

@@ -2,7 +2,7 @@
 
 from paxos.consensus.membership import Member
 from paxos.limits import MAX_MEMBERS, MAX_VOTERS
-from paxos.node.replica import admission
+from paxos.replica import admission
 from paxos.sim.cluster import Cluster
 
 

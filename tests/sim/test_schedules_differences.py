@@ -209,7 +209,7 @@ def test_the_scrub_finds_damage_that_nobody_reads(where):
 
 
 def test_a_donor_does_not_pass_on_a_state_that_lacks_a_row():
-    with story(constants=TINY | {"paxos.node.replica.scrubber.SLICE_S": 100}) as cluster:
+    with story(constants=TINY | {"paxos.replica.scrubber.SLICE_S": 100}) as cluster:
         a, b, c = cluster.hosts.values()
         b.kill()
         outrun_the_log(cluster)

@@ -5,11 +5,11 @@ from random import Random
 import pytest
 from twisted.internet.protocol import Protocol
 
+from paxos.formats.frames import frame
 from paxos.sim.disk import Backend, Disk
 from paxos.sim.network import Network
 from paxos.sim.scheduler import Process, Scheduler
 from paxos.sim.worker import Worker
-from paxos.wire.frames import frame
 
 
 class Recorder(Protocol):

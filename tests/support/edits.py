@@ -13,7 +13,7 @@ from pathlib import Path
 from pydoc_data.topics import topics
 
 from paxos import Conflict
-from paxos.merge import merge
+from paxos.documents.merge import merge
 
 TEXTS = ("prose", "code", "repeated")
 # Which edits each side makes: those that both make, or those of its own.

@@ -1,0 +1,227 @@
+"""HTTP connections with a bound on everything: their number, their memory and their time."""
+
+# mypy: allow-untyped-calls
+
+import math
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from twisted.internet.defer import Deferred
+from twisted.internet.protocol import ServerFactory, connectionDone
+from twisted.logger import Logger
+from twisted.python.failure import Failure
+from twisted.web import http
+
+from paxos import limits
+from paxos.host import Clock
+from paxos.net.internals import refuse_bad_request
+
+log = Logger()
+
+PIECE_BYTES = 64 * limits.KIB  # any request may hold this much, and writes this much at a time
+SWEEP_S = 1.0
+
+
+class Refusal(Exception):
+    def __init__(self, status: int, reason: str, headers: dict[str, str] | None = None) -> None:
+        super().__init__(reason)
+        self.status = status
+        self.headers = headers or {}
+
+
+class HungUp(Exception):
+    """Nobody is left to answer."""
+
+
+class Server(ServerFactory[Any]):
+    def __init__(self, clock: Clock, answer: Callable[["Request"], Awaitable[None]]) -> None:
+        self.clock = clock
+        self.answer = answer
+        self.channels: set[Channel] = set()
+        self.in_progress = 0  # Unlike a connection, a request cannot be ended by hanging up.
+        self.held_bytes = 0
+
+    def logPrefix(self) -> str:
+        return "HTTP"
+
+    def buildProtocol(self, addr: object) -> "Channel":
+        return Channel(self)
+
+    def startFactory(self) -> None:
+        self._sweep()
+
+    def stopFactory(self) -> None:
+        for channel in list(self.channels):
+            channel.transport.abortConnection()
+
+    def _sweep(self) -> None:
+        now = self.clock.now()
+        for channel in [channel for channel in self.channels if channel.deadline < now]:
+            channel.transport.abortConnection()
+        self.clock.call_later(SWEEP_S, self._sweep)
+
+
+class Channel(http.HTTPChannel):
+    """Twisted's own time-out starts again at each byte, so this keeps deadlines instead."""
+
+    transport: Any
+
+    def __init__(self, server: Server) -> None:
+        super().__init__()
+        self.server = server
+        self.requestFactory: Any = Request
+        self.deadline = math.inf
+        self.open = True
+        self._full = False
+        self._room: Deferred[None] | None = None
+
+    def allow(self, seconds: float) -> None:
+        self.deadline = self.server.clock.now() + seconds
+
+    def connectionMade(self) -> None:
+        super().connectionMade()
+        if len(self.server.channels) >= limits.MAX_HTTP_CONNECTIONS:
+            self.transport.abortConnection()
+        else:
+            self.server.channels.add(self)
+            self.allow(limits.HTTP_HEADERS_S)
+
+    def headerReceived(self, line: bytes) -> bool:
+        try:
+            return bool(super().headerReceived(line))
+        except ValueError:  # a Content-Length with more digits than `int` takes
+            refuse_bad_request(self)
+            return False
+
+    def allHeadersReceived(self) -> None:
+        request: Request = self.requests[-1]
+        too_large = (self.length or 0) > limits.MAX_VALUE_BYTES
+        # A client that is sending reads no answer, so a body is read out unless it is withheld.
+        withheld = too_large and request.requestHeaders.hasHeader(b"Expect")
+        if withheld:
+            request.requestHeaders.setRawHeaders(b"Connection", [b"close"])
+            request.requestHeaders.removeHeader(b"Expect")
+            self.length = 0
+        if too_large:
+            request.refusal = _too_large()
+        self.allow(limits.HTTP_BODY_S)
+        super().allHeadersReceived()
+
+    def rawDataReceived(self, data: bytes) -> None:
+        if self._full:  # Twisted would go on buffering for a client that sends and never reads.
+            self.transport.pauseProducing()
+        super().rawDataReceived(data)
+
+    def pauseProducing(self) -> None:
+        self._full = True
+        super().pauseProducing()
+
+    def resumeProducing(self) -> None:
+        self._full = False
+        super().resumeProducing()
+        self._wake()
+
+    def connectionLost(self, reason: Failure = connectionDone) -> None:
+        self.open = False
+        self.server.channels.discard(self)
+        super().connectionLost(reason)
+        self._wake()
+
+    async def room(self) -> None:
+        """Wait until the client has taken what was written."""
+        if self._full and self.open:
+            self.allow(limits.STALLED_CLIENT_S)
+            self._room = Deferred()
+            await self._room
+            self.allow(math.inf)
+        if not self.open:
+            raise HungUp
+
+    def _wake(self) -> None:
+        room, self._room = self._room, None
+        if room is not None:
+            # Not from inside the transport's own write loop.
+            self.server.clock.call_later(0, lambda: room.callback(None))
+
+
+class Request(http.Request):
+    def __init__(self, channel: Channel, queued: bool) -> None:
+        super().__init__(channel, queued)
+        self.connection = channel  # Twisted forgets `channel` when the client hangs up.
+        self.body = bytearray()
+        self.refusal: Refusal | None = None  # found before the request was complete
+        self._held_bytes = 0
+        self._processing = False
+
+    def hold(self, size: int) -> None:
+        """Say how much memory this request now takes. Refuses if the node has too little left."""
+        server = self.connection.server
+        size = size if size > PIECE_BYTES else 0
+        total = server.held_bytes - self._held_bytes + size
+        if total > limits.MAX_HTTP_BUFFER_BYTES:
+            raise Refusal(503, "this node's buffers for HTTP are full; try again")
+        server.held_bytes, self._held_bytes = total, size
+
+    async def send(self, data: bytes) -> None:
+        """Write at the pace that the client reads."""
+        for at in range(0, len(data), PIECE_BYTES):
+            await self.connection.room()
+            self.write(data[at : at + PIECE_BYTES])
+
+    def gotLength(self, length: int | None) -> None:
+        super().gotLength(0)  # Twisted would spool the body to disk, and parse it as a form.
+
+    def handleContentChunk(self, data: bytes) -> None:
+        if self.refusal is None:
+            self.body += data
+            try:
+                if len(self.body) > limits.MAX_VALUE_BYTES:
+                    raise _too_large()
+                self.hold(len(self.body))
+            except Refusal as refusal:
+                self.refusal = refusal
+                self.body.clear()
+                self.hold(0)
+
+    def process(self) -> None:
+        self._processing = True
+        self.connection.allow(math.inf)
+        Deferred.fromCoroutine(self._run())
+
+    def connectionLost(self, reason: Failure) -> None:
+        super().connectionLost(reason)
+        if not self._processing:
+            self.hold(0)
+
+    async def _run(self) -> None:
+        connection, server = self.connection, self.connection.server
+        if server.in_progress >= limits.MAX_HTTP_CONNECTIONS:
+            self.refusal = Refusal(503, "this node has too many HTTP requests in progress")
+        server.in_progress += 1
+        try:
+            await server.answer(self)
+            await connection.room()
+        except HungUp:
+            return
+        except Exception:
+            log.failure("An HTTP request failed")
+            connection.transport.abortConnection()
+            return
+        finally:
+            server.in_progress -= 1
+            self.hold(0)
+        # On a later turn, so that a client's pipelined requests cannot hog this one.
+        server.clock.call_later(0, self._finish)
+
+    def _finish(self) -> None:
+        if self.connection.open:
+            self.connection.allow(limits.HTTP_HEADERS_S)
+            try:
+                self.finish()
+            except Exception:  # It also parses the next request, which must not stop the node.
+                log.failure("An HTTP request failed")
+                self.connection.transport.abortConnection()
+
+
+def _too_large() -> Refusal:
+    return Refusal(413, f"a value is at most {limits.MAX_VALUE_BYTES:,} bytes")

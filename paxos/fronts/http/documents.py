@@ -1,0 +1,318 @@
+"""/docs/: documents, listings, histories and watches.
+
+Values stay encoded until their size is known, since converting a large structure to JSON would
+hold up the node's heartbeats.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import groupby
+from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import urlencode
+
+import msgpack
+from twisted.internet.defer import Deferred, DeferredLock
+from twisted.internet.threads import deferToThread
+
+from paxos import limits
+from paxos.client.documents import Document, encode_value
+from paxos.client.operation import Call, Read, Write
+from paxos.client.values import as_record, from_bytes, parse_json, tag, untag, whole_map
+from paxos.errors import Conflict, InvalidRequest, NotFound, PaxosError, Unavailable
+from paxos.fronts.http.channel import Refusal, Request
+from paxos.fronts.http.exchange import (
+    JSON,
+    TEXT,
+    header,
+    method_of,
+    number,
+    parameters,
+    query_of,
+    reply,
+    reply_json,
+    set_headers,
+    to_json,
+)
+
+if TYPE_CHECKING:
+    from paxos.fronts.native.local import LocalClient
+
+T = TypeVar("T")
+Row = Sequence[Any]  # a Document's fields, with its value still encoded
+
+BYTES = "application/octet-stream"
+MSGPACK = "application/msgpack"
+INLINE_BYTES = 8 * limits.KIB  # more than this is converted on a thread
+JSON_ITEMS = limits.MAX_HTTP_JSON_BYTES // 2  # as many as that much JSON can hold
+RACES = 8  # how often a conditional write may lose to another, and have its condition tried again
+_TAG = re.compile(r'\s*(?:(W/)?"([^"]*)"|([0-9]+|\*))\s*')
+_FLAT = b"\xc6\xdb"  # how msgpack begins bytes and text of over 64 KiB
+# msgpack nests deeper than Python's JSON, and can hold keys that are equal in Python.
+_NOT_FOR_JSON = RecursionError, ValueError
+
+
+class Documents:
+    def __init__(self) -> None:
+        self._watchers = 0
+        self._one_thread = DeferredLock()
+
+    async def answer(self, request: Request, db: LocalClient, key: str) -> None:
+        method = method_of(request, "GET", "HEAD", *(("PUT", "DELETE") if key else ()))
+        if method == "PUT":
+            await self._put(request, db, key)
+        elif method == "DELETE":
+            parameters(request, ())
+            await _write(request, db, key, lambda options: ("delete", key, options))
+        elif "watch" in query_of(request):
+            await self._watch(request, db, key)
+        elif "history" in query_of(request):
+            await self._history(request, db, key)
+        elif not key:
+            await self._list(request, db)
+        else:
+            await self._get(request, db, key)
+
+    async def _get(self, request: Request, db: LocalClient, key: str) -> None:
+        given = parameters(request, ("at", "consistency", "history", "watch"))
+        query = ("read", key, number(given.get("at"), "at"))
+        encoded, revision, *_ = await _ask(db, Read(query, given.get("consistency", "current")))
+        set_headers(request, {"ETag": f'"{revision}"'})
+        if _matches(request, "If-Match", revision) is False:
+            raise _precondition_failed(revision)
+        if _matches(request, "If-None-Match", revision):
+            request.setResponseCode(304)
+        else:
+            await reply(request, *await self._convert(request, len(encoded), _body, encoded))
+
+    async def _put(self, request: Request, db: LocalClient, key: str) -> None:
+        given = parameters(request, ("labels",))
+        labels = {"labels": _labels(given["labels"])} if "labels" in given else {}
+        kind = (header(request, "Content-Type") or "").partition(";")[0].strip().lower()
+        if header(request, "Content-Encoding") or header(request, "Content-Range"):
+            raise Refusal(415, "send the whole value, uncompressed")
+        body = bytes(request.body)
+        request.body.clear()
+        if kind == MSGPACK:
+            encoded = body  # The store checks it, as it does any client's value.
+        elif kind != JSON:
+            encoded = encode_value(body if kind == BYTES else from_bytes(body))
+        else:
+            encoded = await self._convert(request, len(body), _from_json, body)
+        await _write(request, db, key, lambda options: ("save", key, encoded, options | labels))
+
+    async def _list(self, request: Request, db: LocalClient) -> None:
+        names = ("prefix", "selector", "limit", "start", "at", "consistency", "watch")
+        given = parameters(request, names)
+        options: dict[str, object] = {n: given[n] for n in ("selector", "start") if n in given}
+        options |= {n: number(given[n], n) for n in ("limit", "at") if n in given}
+        query = ("list", given.get("prefix", ""), options)
+        at, rows, start = await _ask(db, Read(query, given.get("consistency", "current")))
+        more = None if start is None else f"/docs/?{urlencode(given | {'at': at, 'start': start})}"
+        await self._page(request, {"revision": at, "next": more}, rows)
+
+    async def _history(self, request: Request, db: LocalClient, key: str) -> None:
+        given = parameters(request, ("history", "at", "consistency"))
+        key = key or given["history"]
+        query = ("history", key, number(given.get("at"), "at"))
+        rows, at = await _ask(db, Read(query, given.get("consistency", "current")))
+        more = None if at is None else f"/docs/?{urlencode(given | {'history': key, 'at': at})}"
+        await self._page(request, {"next": more}, [[key, *row] for row in rows])
+
+    async def _page(self, request: Request, facts: dict[str, Any], rows: list[Row]) -> None:
+        records = await self._convert(request, _size(rows), _records, rows)
+        rows.clear()  # A slow client should hold one copy only.
+        body = b'%s, "documents": [\n%s\n]}\n' % (to_json(facts)[:-1], b",\n".join(records))
+        records.clear()
+        await reply(request, body)
+
+    async def _watch(self, request: Request, db: LocalClient, key: str) -> None:
+        method_of(request, "GET")
+        given = parameters(request, ("watch", "after", "selector", *(() if key else ("prefix",))))
+        prefix = key or given.get("prefix", "")
+        options = {"exact": bool(key)} | {n: given[n] for n in ("selector",) if given.get(n)}
+        after, seen = _position(header(request, "Last-Event-ID") or given.get("after"))
+        if self._watchers >= limits.MAX_HTTP_WATCHERS:
+            raise Unavailable(f"this node has its limit of {limits.MAX_HTTP_WATCHERS:,} watchers")
+        self._watchers += 1
+        try:
+            # Whatever can be refused is refused now, while a status can still say so.
+            latest, _ = await _ask(db, Read(("watch", prefix, None, options)))
+            if after is None:
+                after = latest
+            else:
+                await _ask(db, Read(("list", prefix, {"at": after, "limit": 1})))
+            set_headers(request, {"Content-Type": "text/event-stream"})
+            await self._follow(request, db, prefix, options, after, seen)
+        finally:
+            self._watchers -= 1
+
+    async def _follow(
+        self, request: Request, db: LocalClient, prefix: str, options: object, after: int, seen: int
+    ) -> None:
+        await request.send(b"id: %d.%d\n\n" % (after + 1, seen) if seen else b"id: %d\n\n" % after)
+        try:
+            while True:
+                through, rows = await _ask(
+                    db, Read(("watch", prefix, after, options), patient=True)
+                )
+                if seen and through == after:  # This replica has yet to reach that revision.
+                    await request.send(b":\n\n")
+                    continue
+                events = await self._convert(request, _size(rows), _events, rows)
+                # The bare id moves the client on, and shows us whether it is still there.
+                data = b"".join([*events[seen:], b"id: %d\n\n" % through])
+                after, seen, rows, events = through, 0, [], []
+                request.hold(len(data))
+                await request.send(data)
+                data = b""
+                request.hold(0)
+        except (PaxosError, Refusal) as error:
+            await request.send(b"event: end\ndata: %s\n\n" % to_json({"error": str(error)}))
+
+    async def _convert(self, request: Request, size: int, job: Callable[[Any], T], value: Any) -> T:
+        if size <= INLINE_BYTES:
+            return job(value)
+        request.hold(size)
+        result: T = await self._one_thread.run(deferToThread, job, value)
+        return result
+
+
+def _ask(db: LocalClient, call: Call) -> Deferred[Any]:
+    answer: Deferred[Any] = Deferred()
+    db.call(call, lambda error, result: answer.errback(error) if error else answer.callback(result))
+    return answer
+
+
+async def _write(
+    request: Request, db: LocalClient, key: str, command: Callable[[dict[str, Any]], object]
+) -> None:
+    """Try the request's conditions on the current revision, and write only over that revision."""
+    conditional = any(header(request, name) is not None for name in ("If-Match", "If-None-Match"))
+    for _ in range(RACES):
+        current = await _require_conditions(request, db, key) if conditional else None
+        options = {} if current is None else {"if_revision": current}
+        try:
+            revision = await _ask(db, Write(command(options)))
+        except Conflict:
+            continue
+        headers = {"ETag": f'"{revision}"'} if request.method == b"PUT" else {}
+        await reply_json(request, {"revision": revision}, 201 if current == 0 else 200, headers)
+        return
+    raise Conflict("others kept changing the document; try again")
+
+
+async def _require_conditions(request: Request, db: LocalClient, key: str) -> int:
+    try:
+        revision: int = (await _ask(db, Read(("read", key))))[1]
+    except NotFound:
+        revision = 0
+    if _matches(request, "If-Match", revision) is False:
+        raise _precondition_failed(revision)
+    if _matches(request, "If-None-Match", revision):
+        raise _precondition_failed(revision)
+    return revision
+
+
+def _matches(request: Request, name: str, revision: int) -> bool | None:
+    """Whether a header names this revision, or None without it. Quotes are optional."""
+    if (text := header(request, name)) is None:
+        return None
+    found = False
+    for part in text.split(","):
+        if not (etag := _TAG.fullmatch(part)):
+            raise InvalidRequest(f'{name} takes revisions such as "42", or *')
+        weak, quoted, bare = etag.groups()
+        named = bare == "*" or str(revision) in (quoted, bare)
+        found |= named and not (weak and name == "If-Match")
+    return found and revision > 0
+
+
+def _precondition_failed(revision: int) -> Refusal:
+    if not revision:
+        return Refusal(412, "the document does not exist")
+    return Refusal(412, f"the document is at revision {revision}", {"ETag": f'"{revision}"'})
+
+
+def _labels(text: str) -> dict[str, str]:
+    pairs = [pair.partition("=") for pair in text.split(",") if text]
+    if not all(sign for _, sign, _ in pairs):
+        raise InvalidRequest("labels are written as NAME=VALUE,NAME=VALUE")
+    return {name: value for name, _, value in pairs}
+
+
+def _position(event_id: str | None) -> tuple[int | None, int]:
+    """The last revision seen in full, and how many changes were seen of the next."""
+    if event_id is None:
+        return None, 0
+    whole, dot, part = event_id.partition(".")
+    revision = number(whole, "a revision") or 0
+    seen = (number(part, "an event's place") or 0) if dot else 0
+    return revision - bool(seen), seen
+
+
+def _from_json(body: bytes) -> bytes:
+    """The limit is on the JSON or on the value, so that whatever a GET gives can be sent back."""
+    most = limits.MAX_HTTP_JSON_BYTES
+    if _is_light(body):
+        try:
+            encoded = encode_value(untag(parse_json(body)))
+        except RecursionError:
+            raise InvalidRequest("the JSON is nested too deeply") from None
+        if min(len(body), len(encoded)) <= most:
+            return encoded
+    limit = f"{most:,} bytes of value and {JSON_ITEMS:,} items"
+    raise Refusal(413, f"JSON holds at most {limit} over HTTP; send it as {MSGPACK}")
+
+
+def _is_light(json: bytes) -> bool:
+    """No other thread runs while JSON is parsed, and that time goes by its items, not its bytes."""
+    return len(json) <= limits.MAX_HTTP_JSON_BYTES or (
+        len(json) <= limits.MAX_VALUE_BYTES and max(map(json.count, b",[")) <= JSON_ITEMS
+    )
+
+
+def _body(encoded: bytes) -> tuple[bytes, str]:
+    if encoded[0] in _FLAT or len(encoded) <= limits.MAX_HTTP_JSON_BYTES:
+        with suppress(*_NOT_FOR_JSON):
+            value = _decode(encoded)
+            if isinstance(value, bytes):
+                return value, BYTES
+            if isinstance(value, str):
+                return value.encode(), TEXT
+            if _is_light(json := to_json(tag(value)) + b"\n"):
+                return json, JSON
+    return encoded, MSGPACK
+
+
+def _decode(encoded: bytes) -> Any:
+    return msgpack.unpackb(encoded, strict_map_key=False, object_pairs_hook=whole_map)
+
+
+def _size(rows: list[Row]) -> int:
+    return sum(len(key) + len(encoded or b"") + 64 for key, encoded, *_ in rows)
+
+
+def _records(rows: list[Row]) -> list[bytes]:
+    return [_record(row) for row in rows]
+
+
+def _record(row: Row) -> bytes:
+    key, encoded, revision, created, version, labels, session = row
+    facts = revision, created, version, labels or {}, session
+    if len(encoded or b"") <= limits.MAX_HTTP_JSON_BYTES:
+        with suppress(*_NOT_FOR_JSON):
+            return to_json(as_record(Document(key, encoded and _decode(encoded), *facts)))
+    record = as_record(Document(key, None, *facts)) | {"size": len(encoded)}
+    del record["value"]
+    return to_json(record)
+
+
+def _events(rows: list[Row]) -> list[bytes]:
+    """A transaction's changes share a revision, so all but its last have ids like 42.1."""
+    ids = []
+    for revision, changes in groupby(rows, key=lambda row: row[2]):
+        ids += [b"%d.%d" % (revision, n) for n in range(1, len(list(changes)))] + [b"%d" % revision]
+    return [b"id: %s\ndata: %s\n\n" % event for event in zip(ids, _records(rows), strict=True)]

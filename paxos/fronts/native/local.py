@@ -1,0 +1,86 @@
+"""A client inside the node's own process: the same core and protocol, with no socket between."""
+
+from collections.abc import Callable
+from functools import partial
+from random import Random
+from typing import Any
+
+from paxos.client.core import Done
+from paxos.client.deferred import TwistedClient
+from paxos.client.link import HUNG_UP, Listener
+from paxos.client.operation import Call
+from paxos.errors import PaxosError
+from paxos.formats.address import Address
+from paxos.host import Clock
+from paxos.net.framing import FramedProtocol
+
+
+class LocalClient(TwistedClient):
+    def __init__(
+        self, accept: Callable[[], FramedProtocol], timeout: float, clock: Clock, random: Random
+    ) -> None:
+        super().__init__(timeout=timeout)
+        self._addresses = [Address("this node", 0)]
+        self._accept = accept
+        self._clock = clock
+        self.random = random
+
+    @property
+    def closed(self) -> bool:
+        return self._closing
+
+    def abandon(self) -> None:
+        """The node is stopping, so there is no way to end the sessions."""
+        self._closing = True
+        for lease in self._leases:
+            lease.lose()
+        self._disconnect()
+
+    def call(self, call: Call, done: Done) -> None:
+        try:
+            self._core.submit(call, done)
+        except PaxosError as error:
+            done(error, None)
+
+    def _now(self) -> float:
+        return self._clock.now()
+
+    def _dial(self, address: Address, listener: Listener) -> "_Pipe":
+        return _Pipe(listener, self._accept(), self._clock)
+
+
+class _Pipe:
+    """The core's link, and the protocol's transport."""
+
+    def __init__(self, listener: Listener, protocol: FramedProtocol, clock: Clock) -> None:
+        self._listener = listener
+        self._protocol = protocol
+        self._clock = clock
+        self._open = True
+        transport: Any = self
+        protocol.makeConnection(transport)
+        self._soon(listener.connected)
+
+    def _soon(self, event: Callable[[], object]) -> None:
+        """Neither end may be entered from the middle of the other's work."""
+        self._clock.call_later(0, lambda: self._open and event())
+
+    def send(self, data: bytes) -> None:
+        self._soon(partial(self._protocol.dataReceived, data))
+
+    def close(self) -> None:
+        self._open = False
+        self._clock.call_later(0, self._protocol.connectionLost)
+
+    def write(self, data: bytes) -> None:
+        self._soon(partial(self._listener.received, data))
+
+    def loseConnection(self) -> None:
+        self._soon(partial(self._listener.lost, HUNG_UP))
+
+    abortConnection = loseConnection
+
+    def _no_flow_control(self, *arguments: object) -> None:
+        """The caller's requests are in this process's memory already."""
+
+    registerProducer = unregisterProducer = pauseProducing = resumeProducing = _no_flow_control

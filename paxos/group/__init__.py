@@ -1,0 +1,1 @@
+"""One replicated state machine, as a front sees it."""

@@ -1,0 +1,56 @@
+"""Writing to a Twisted transport at once. Left to itself, it waits a turn of the loop or two."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from twisted.internet import tcp
+from twisted.protocols.policies import ProtocolWrapper
+from twisted.protocols.tls import TLSMemoryBIOProtocol
+
+_LARGE_BYTES = 2**20
+
+
+def tcp_under(transport: Any) -> Any:
+    """None if there is no socket: in the simulator, or within one process."""
+    while isinstance(transport, ProtocolWrapper):
+        transport = transport.transport
+    return transport if isinstance(transport, tcp.Connection) else None
+
+
+def backlog(connection: Any) -> int:
+    """The bytes that the operating system has yet to take. Twisted has no public way to ask."""
+    return len(connection.dataBuffer) - connection.offset + connection._tempDataLen  # type: ignore[no-any-return]
+
+
+def prompt_writer(transport: Any) -> Callable[[bytes], object]:
+    """Use this in place of `transport.write` from now on, or writes may change places."""
+    if (connection := tcp_under(transport)) is not None:
+        connection.setTcpNoDelay(True)
+        # On the connection itself, since that is where TLS puts its records.
+        connection.write = partial(_write, connection, connection.getHandle().send)
+    if isinstance(transport, TLSMemoryBIOProtocol):
+        return partial(TLSMemoryBIOProtocol.write, transport)  # its subclass gathers small writes
+    write: Callable[[bytes], object] = transport.write
+    return write
+
+
+def _write(connection: Any, send: Callable[[bytes], int], data: bytes) -> None:
+    queue = type(connection).write
+    if backlog(connection):
+        queue(connection, data)
+    elif len(data) > _LARGE_BYTES:  # Queued whole, to spare a copy of what is left over.
+        queue(connection, data)
+        connection.doWrite()
+    else:
+        try:
+            sent = send(data)
+        except OSError:
+            sent = 0  # The transport meets the error in its turn.
+        if sent < len(data):
+            queue(connection, data[sent:])
+
+
+def refuse_bad_request(channel: Any) -> None:
+    """Have an HTTP channel answer 400 and hang up."""
+    channel._respondToBadRequestAndDisconnect()

@@ -1,5 +1,0 @@
-"""One replica: the consensus roles, joined to the log, the state machine and the peers."""
-
-from paxos.node.replica.replica import Replica
-
-__all__ = ["Replica"]

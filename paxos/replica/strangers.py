@@ -1,0 +1,24 @@
+"""What a node that is no member may say.
+
+It may be a member by a change that this node has missed, even the leader, so it must be heard. But
+it may also be any program that reached the port, so it gets no trust that would spare a check.
+"""
+
+from paxos.consensus.acceptor import MAX_VOTES, Acceptor
+from paxos.consensus.messages import Accept, Fetched, Message, Promise
+from paxos.formats.entries import is_value
+
+MAX_ROUNDS_MISSED = 2**32  # A leap to the last round would leave no ballot to outbid it with.
+
+
+def is_plausible(message: Message, acceptor: Acceptor) -> bool:
+    promised = acceptor.promised
+    for name in ("ballot", "promised"):
+        if getattr(message, name, promised).round > promised.round + MAX_ROUNDS_MISSED:
+            return False
+    match message:
+        case Accept():  # The next leader would have to fill every slot below this one.
+            return message.slot <= acceptor.released + MAX_VOTES and is_value(message.value)
+        case Fetched():
+            return all(map(is_value, message.values))
+    return not isinstance(message, Promise)  # Only voters are asked for one.

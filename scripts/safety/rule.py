@@ -1,0 +1,38 @@
+"""A safety rule, the edit that takes it out of the source, and the story that must then fail."""
+
+from typing import NamedTuple
+
+
+class Edit(NamedTuple):
+    path: str
+    old: str  # It occurs exactly once in the file.
+    new: str
+
+
+class Rule(NamedTuple):
+    name: str
+    story: str  # A test in tests/sim/.
+    edits: tuple[Edit, ...]
+
+
+def rule(name: str, story: str, *edits: tuple[str, str, str]) -> Rule:
+    return Rule(name, f"test_{story}", tuple(Edit(*edit) for edit in edits))
+
+
+ACCEPTOR = "paxos/consensus/acceptor.py"
+COORDINATOR = "paxos/consensus/coordinator.py"
+GRANTOR = "paxos/consensus/grantor.py"
+LEARNER = "paxos/consensus/learner.py"
+PROPOSER = "paxos/consensus/proposer.py"
+CAMPAIGN = "paxos/replica/campaign.py"
+CATCH_UP = "paxos/replica/catchup.py"
+LEADER = "paxos/replica/leader.py"
+READS = "paxos/replica/reads.py"
+REPLICA = "paxos/replica/replica.py"
+EXECUTOR = "paxos/machine/executor.py"
+LOG = "paxos/storage/log.py"
+FORMATION = "paxos/node/formation.py"
+ADMISSION = "paxos/replica/admission.py"
+AGREEMENT = "paxos/replica/agreement.py"
+SEGMENTS = "paxos/storage/segments.py"
+STATE = "paxos/storage/state.py"
