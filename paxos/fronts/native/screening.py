@@ -7,7 +7,7 @@ from paxos import limits
 from paxos.errors import Forbidden
 from paxos.formats.client import REGISTRATION, parse_request
 from paxos.formats.frames import FrameError, pack
-from paxos.fronts.native.permissions import check_admin, check_command, check_query, check_writer
+from paxos.fronts.permissions import check_admin, check_command, check_query, check_writer
 from paxos.machine.base import StateMachine
 from paxos.machine.failures import failure
 from paxos.tls import Permit
