@@ -1,11 +1,123 @@
 """All that a front may ask of a group."""
 
-from paxos.group.maintenance import Maintenance
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from paxos.errors import InvalidRequest, PaxosError, Unavailable
+from paxos.formats.client import CHANGING_VERBS
+from paxos.group.caller import Done, Observer
+from paxos.group.maintenance import AdminVerb, Maintenance
+from paxos.group.reads import Polls, ReadGate
+from paxos.group.ticker import Ticker
+from paxos.group.writes import WritesInFlight
+from paxos.machine.base import StateMachine
 from paxos.replica import Replica
 from paxos.storage.folder import Identity
 
+# A request that has got nowhere after this many times `patience_s` is better off elsewhere.
+PATIENCES = 8
+STALLED_DISK_S = 2.0
+
 
 class Group:
+    """One replicated state machine, as this node serves it to any `Caller`."""
+
     def __init__(self, replica: Replica, identity: Identity) -> None:
-        self.replica = replica
-        self.maintenance = Maintenance(replica, identity)
+        self._replica, self.clock = replica, replica.clock
+        self.machine = replica.executor.machine  # For checks. A witness has none.
+        # A witness refuses every read, so its stand-in is never asked.
+        machine = StateMachine() if self.machine is None else self.machine
+        self.ticker = ticker = Ticker(replica.clock)
+        self._writes = WritesInFlight(replica, self._trouble, ticker)
+        reads = ReadGate(replica, machine, self._trouble, ticker)
+        self._polls = Polls(replica, machine, self._trouble, ticker)
+        ticker.on_tick += [self._writes.tick, reads.tick, self._polls.tick]
+        self._verbs: dict[str, AdminVerb] = {
+            "status": self._answer_status,
+            **{verb: partial(self._change_membership, verb) for verb in CHANGING_VERBS},
+            **Maintenance(replica, identity).verbs,
+        }
+        self.elections = replica.elections
+        self.on_read: Observer = lambda took_s, count: None  # Fronts answer reads, so they call it.
+
+        # The busy paths are the parts' own methods, since a wrapper would cost a call per frame.
+        self.admit, self.write = self._writes.admit, self._writes.start
+        self.read, self.query = reads.start, machine.query  # Query only once a read is cleared.
+        self.wait, self.stop_waiting = self._polls.add, self._polls.remove
+
+    def admin(self, verb: str, argument: object, done: Done) -> None:
+        """`done` may be called at once. Unavailable means that another node should be asked."""
+        absence = self._replica.absence
+        # A witness has no data, but as a member its view of the cluster is as good as any.
+        if absence and not (verb == "status" and self._is_witness()):
+            done(Unavailable(absence), None)
+        elif verb not in self._verbs:
+            done(InvalidRequest(f"the admin verbs are {', '.join(self._verbs)}"), None)
+        else:
+            try:
+                self._verbs[verb](argument, done)
+            except PaxosError as error:
+                done(error, None)
+
+    def refusal(self) -> str | None:
+        """Why this node serves no data, if it does not."""
+        return self._replica.refusal
+
+    def other_addresses(self) -> list[str]:
+        """Only a witness sends its clients to addresses that they were not given."""
+        members = self._replica.membership.members if self.machine is None else ()
+        return [each.address for each in members if each.type == "full"]
+
+    def health(self) -> str | None:
+        """Why this node cannot do its job, or None if it can."""
+        replica = self._replica
+        if trouble := replica.agreement.trouble or replica.admission.hazard():
+            return trouble
+        # A witness refuses clients even when all is well.
+        witnessing = self._is_witness() and not replica.stopping and replica.state.checked
+        if replica.refusal and not witnessing:
+            return replica.refusal
+        if not replica.view.in_touch():
+            return "this node is not in touch with a majority of the cluster"
+        if self.status()["leader"] is None:
+            return "the cluster has no leader"
+        if replica.log.stalled_s() > STALLED_DISK_S:
+            return f"this node's disk has been syncing for {replica.log.stalled_s():.0f} s"
+        return None
+
+    def status(self) -> dict[str, Any]:
+        return self._replica.status()
+
+    def counts(self) -> Counter[str]:
+        """The replica's counters, the last slot that it applied, and the number of long polls."""
+        gauges = {"applied_slot": self._replica.executor.applied, "watchers": len(self._polls)}
+        return Counter({**self._replica.counters, **gauges})
+
+    def measure(self, write: Observer, read: Observer, sync: Callable[[float], object]) -> None:
+        """Report from now on how long writes, reads and syncs of the log take."""
+        self._writes.on_answered, self.on_read, self._replica.log.on_sync = write, read, sync
+
+    def _trouble(self, waited_s: float = 0.0) -> str | None:
+        """Why a request that needs a majority should go to another node, if it should."""
+        replica = self._replica
+        if refusal := replica.refusal:
+            return refusal
+        if not replica.view.in_touch():
+            return "it is not in touch with a majority of the cluster"
+        if waited_s > PATIENCES * replica.timing.patience_s:
+            return "the cluster is making no progress"
+        return None
+
+    def _is_witness(self) -> bool:
+        return self.machine is None and self._replica.member is not None
+
+    def _answer_status(self, argument: object, done: Done) -> None:
+        """The date of a restore tells a client that this cluster replaces the one it knew."""
+        done(None, self.status() | {"restored_at": self._replica.restored_at})
+
+    def _change_membership(self, verb: str, name: object, done: Done) -> None:
+        if not isinstance(name, str):
+            raise InvalidRequest(f"{verb} takes a member's name")
+        self._replica.admin(verb, name, lambda error: done(error, None))

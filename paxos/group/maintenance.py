@@ -5,8 +5,7 @@ Each takes its snapshot as it applies that slot, so all are of the same slot, an
 write acknowledged before. They are read a `chunk` per request, which keeps each turn short.
 Every verb can safely be repeated.
 
-A replica that has hashed its whole snapshot for a verify tells the others, as it does its digests.
-So it is they who judge it, and not the caller.
+In a verify, each replica sends the others the hash of its snapshot. They judge it, not the caller.
 """
 
 import hashlib
@@ -19,6 +18,7 @@ from twisted.logger import Logger
 
 from paxos import limits
 from paxos.errors import InvalidRequest, PaxosError, Unavailable
+from paxos.group.caller import Done
 from paxos.machine import lineage
 from paxos.replica import Replica
 from paxos.storage.folder import Identity
@@ -28,11 +28,13 @@ log = Logger()
 
 MAX_REASON_CHARS = 500
 
-AdminVerb = Callable[[Any, Any], object]
+AdminVerb = Callable[[Any, Done], object]
 
 
 @attrs.define
 class _Hold:
+    """A snapshot kept for one caller, and how far that caller has read it."""
+
     used_at: float
     snapshot: Snapshot | None = None
     index: int = -1
@@ -41,6 +43,8 @@ class _Hold:
 
 
 class Maintenance:
+    """Holds snapshots for backups and verifies, and offers the `verbs` that use them."""
+
     def __init__(self, replica: Replica, identity: Identity) -> None:
         self._replica = replica
         self._identity = identity
@@ -134,7 +138,7 @@ class Maintenance:
 
 
 def _verb(handler: Callable[..., object], *shape: type) -> AdminVerb:
-    def answer(argument: Any, done: Callable[[None, object], object]) -> None:
+    def answer(argument: Any, done: Done) -> None:
         if type(argument) is not list or tuple(map(type, argument)) != shape:
             raise InvalidRequest(f"the argument is [{', '.join(kind.__name__ for kind in shape)}]")
         done(None, handler(*argument))

@@ -21,7 +21,7 @@ from paxos.node.config import StartError, configure
 from paxos.node.node import Node
 from paxos.storage.disk import Damage
 from paxos.storage.folder import Folder, FolderError
-from paxos.tls import Credentials, TLSError
+from paxos.tls import Credentials, Permit, TLSError
 
 log = Logger()
 
@@ -29,6 +29,8 @@ HAND_OVER_S = 3.0
 
 
 class NodeService(Service):
+    """Runs a node, starts it afresh after damage, and lends out a client in this process."""
+
     def __init__(
         self,
         machine: StateMachine | None = None,
@@ -147,9 +149,7 @@ class NodeService(Service):
         run.on_stop.append(node.stop)
         node.on_ready.append(lambda: self._ready(node))
         if config.http is not None:
-            from paxos.fronts.http import make_site
-
-            run.on_stop.append(run.network.serve(config.http, make_site(node)))
+            run.on_stop.append(run.network.serve(config.http, _http_server(node, config.http)))
         return node
 
     def _ready(self, node: Node) -> None:
@@ -217,6 +217,32 @@ class NodeService(Service):
                 self._fail(error)
 
         self._closed = self._end_run().addCallback(closed)
+
+
+def _http_server(node: Node, address: str) -> Any:
+    """The HTTP front. It answers from the start, and is handed the group once there is one."""
+    # Imported here, so that a node without HTTP loads neither twisted.web nor prometheus_client.
+    from paxos.fronts.http.channel import Server
+    from paxos.fronts.http.documents import Ask
+    from paxos.fronts.http.metrics import Metrics
+    from paxos.fronts.http.site import Site
+
+    def attach() -> None:
+        if node.group is not None and node.server is not None:
+            metrics.attach(node.group, node.server.connections)
+
+    def client(permit: Permit) -> Ask:
+        if node.group is None or node.server is None:
+            raise Unavailable(node.absence)
+        if refusal := node.group.refusal():
+            raise Unavailable(refusal)
+        return node.server.client(permit).ask
+
+    metrics = Metrics(node.clock, node.config.name, lambda: node.absence)
+    node.on_ready.append(attach)
+    secure, has_documents = node.config.tls_dir is not None, isinstance(node.machine, DocumentStore)
+    site = Site(address, secure, metrics, client if has_documents else None)
+    return Server(node.clock, site.answer)
 
 
 class _Run:

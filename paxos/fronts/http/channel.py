@@ -23,6 +23,8 @@ SWEEP_S = 1.0
 
 
 class Refusal(Exception):
+    """An error that is answered with its own HTTP status."""
+
     def __init__(self, status: int, reason: str, headers: dict[str, str] | None = None) -> None:
         super().__init__(reason)
         self.status = status
@@ -34,11 +36,13 @@ class HungUp(Exception):
 
 
 class Server(ServerFactory[Any]):
+    """Accepts HTTP connections, and keeps the totals that bound them."""
+
     def __init__(self, clock: Clock, answer: Callable[["Request"], Awaitable[None]]) -> None:
         self.clock = clock
         self.answer = answer
         self.channels: set[Channel] = set()
-        self.in_progress = 0  # Unlike a connection, a request cannot be ended by hanging up.
+        self.in_progress = 0  # Counted apart, since a request may outlive its connection.
         self.held_bytes = 0
 
     def logPrefix(self) -> str:
@@ -62,7 +66,7 @@ class Server(ServerFactory[Any]):
 
 
 class Channel(http.HTTPChannel):
-    """Twisted's own time-out starts again at each byte, so this keeps deadlines instead."""
+    """One connection. It keeps deadlines, since Twisted's time-out starts again at each byte."""
 
     transport: Any
 
@@ -96,7 +100,7 @@ class Channel(http.HTTPChannel):
     def allHeadersReceived(self) -> None:
         request: Request = self.requests[-1]
         too_large = (self.length or 0) > limits.MAX_VALUE_BYTES
-        # A client that is sending reads no answer, so a body is read out unless it is withheld.
+        # A client reads no answer while it sends, so we read the body unless it awaits our leave.
         withheld = too_large and request.requestHeaders.hasHeader(b"Expect")
         if withheld:
             request.requestHeaders.setRawHeaders(b"Connection", [b"close"])
@@ -145,6 +149,8 @@ class Channel(http.HTTPChannel):
 
 
 class Request(http.Request):
+    """A request whose body and answer count against the memory allowed for HTTP."""
+
     def __init__(self, channel: Channel, queued: bool) -> None:
         super().__init__(channel, queued)
         self.connection = channel  # Twisted forgets `channel` when the client hangs up.

@@ -4,13 +4,11 @@ Values stay encoded until their size is known, since converting a large structur
 hold up the node's heartbeats.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import groupby
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 from urllib.parse import urlencode
 
 import msgpack
@@ -37,10 +35,8 @@ from paxos.fronts.http.exchange import (
     to_json,
 )
 
-if TYPE_CHECKING:
-    from paxos.fronts.native.local import LocalClient
-
 T = TypeVar("T")
+Ask = Callable[[Call], Deferred[Any]]  # makes one call through a client in this process
 Row = Sequence[Any]  # a Document's fields, with its value still encoded
 
 BYTES = "application/octet-stream"
@@ -55,30 +51,32 @@ _NOT_FOR_JSON = RecursionError, ValueError
 
 
 class Documents:
+    """Answers requests under /docs/, by asking the document store."""
+
     def __init__(self) -> None:
         self._watchers = 0
         self._one_thread = DeferredLock()
 
-    async def answer(self, request: Request, db: LocalClient, key: str) -> None:
+    async def answer(self, request: Request, ask: Ask, key: str) -> None:
         method = method_of(request, "GET", "HEAD", *(("PUT", "DELETE") if key else ()))
         if method == "PUT":
-            await self._put(request, db, key)
+            await self._put(request, ask, key)
         elif method == "DELETE":
             parameters(request, ())
-            await _write(request, db, key, lambda options: ("delete", key, options))
+            await _write(request, ask, key, lambda options: ("delete", key, options))
         elif "watch" in query_of(request):
-            await self._watch(request, db, key)
+            await self._watch(request, ask, key)
         elif "history" in query_of(request):
-            await self._history(request, db, key)
+            await self._history(request, ask, key)
         elif not key:
-            await self._list(request, db)
+            await self._list(request, ask)
         else:
-            await self._get(request, db, key)
+            await self._get(request, ask, key)
 
-    async def _get(self, request: Request, db: LocalClient, key: str) -> None:
+    async def _get(self, request: Request, ask: Ask, key: str) -> None:
         given = parameters(request, ("at", "consistency", "history", "watch"))
         query = ("read", key, number(given.get("at"), "at"))
-        encoded, revision, *_ = await _ask(db, Read(query, given.get("consistency", "current")))
+        encoded, revision, *_ = await ask(Read(query, given.get("consistency", "current")))
         set_headers(request, {"ETag": f'"{revision}"'})
         if _matches(request, "If-Match", revision) is False:
             raise _precondition_failed(revision)
@@ -87,7 +85,7 @@ class Documents:
         else:
             await reply(request, *await self._convert(request, len(encoded), _body, encoded))
 
-    async def _put(self, request: Request, db: LocalClient, key: str) -> None:
+    async def _put(self, request: Request, ask: Ask, key: str) -> None:
         given = parameters(request, ("labels",))
         labels = {"labels": _labels(given["labels"])} if "labels" in given else {}
         kind = (header(request, "Content-Type") or "").partition(";")[0].strip().lower()
@@ -101,23 +99,23 @@ class Documents:
             encoded = encode_value(body if kind == BYTES else from_bytes(body))
         else:
             encoded = await self._convert(request, len(body), _from_json, body)
-        await _write(request, db, key, lambda options: ("save", key, encoded, options | labels))
+        await _write(request, ask, key, lambda options: ("save", key, encoded, options | labels))
 
-    async def _list(self, request: Request, db: LocalClient) -> None:
+    async def _list(self, request: Request, ask: Ask) -> None:
         names = ("prefix", "selector", "limit", "start", "at", "consistency", "watch")
         given = parameters(request, names)
         options: dict[str, object] = {n: given[n] for n in ("selector", "start") if n in given}
         options |= {n: number(given[n], n) for n in ("limit", "at") if n in given}
         query = ("list", given.get("prefix", ""), options)
-        at, rows, start = await _ask(db, Read(query, given.get("consistency", "current")))
+        at, rows, start = await ask(Read(query, given.get("consistency", "current")))
         more = None if start is None else f"/docs/?{urlencode(given | {'at': at, 'start': start})}"
         await self._page(request, {"revision": at, "next": more}, rows)
 
-    async def _history(self, request: Request, db: LocalClient, key: str) -> None:
+    async def _history(self, request: Request, ask: Ask, key: str) -> None:
         given = parameters(request, ("history", "at", "consistency"))
         key = key or given["history"]
         query = ("history", key, number(given.get("at"), "at"))
-        rows, at = await _ask(db, Read(query, given.get("consistency", "current")))
+        rows, at = await ask(Read(query, given.get("consistency", "current")))
         more = None if at is None else f"/docs/?{urlencode(given | {'history': key, 'at': at})}"
         await self._page(request, {"next": more}, [[key, *row] for row in rows])
 
@@ -128,7 +126,7 @@ class Documents:
         records.clear()
         await reply(request, body)
 
-    async def _watch(self, request: Request, db: LocalClient, key: str) -> None:
+    async def _watch(self, request: Request, ask: Ask, key: str) -> None:
         method_of(request, "GET")
         given = parameters(request, ("watch", "after", "selector", *(() if key else ("prefix",))))
         prefix = key or given.get("prefix", "")
@@ -139,25 +137,23 @@ class Documents:
         self._watchers += 1
         try:
             # Whatever can be refused is refused now, while a status can still say so.
-            latest, _ = await _ask(db, Read(("watch", prefix, None, options)))
+            latest, _ = await ask(Read(("watch", prefix, None, options)))
             if after is None:
                 after = latest
             else:
-                await _ask(db, Read(("list", prefix, {"at": after, "limit": 1})))
+                await ask(Read(("list", prefix, {"at": after, "limit": 1})))
             set_headers(request, {"Content-Type": "text/event-stream"})
-            await self._follow(request, db, prefix, options, after, seen)
+            await self._follow(request, ask, prefix, options, after, seen)
         finally:
             self._watchers -= 1
 
     async def _follow(
-        self, request: Request, db: LocalClient, prefix: str, options: object, after: int, seen: int
+        self, request: Request, ask: Ask, prefix: str, options: object, after: int, seen: int
     ) -> None:
         await request.send(b"id: %d.%d\n\n" % (after + 1, seen) if seen else b"id: %d\n\n" % after)
         try:
             while True:
-                through, rows = await _ask(
-                    db, Read(("watch", prefix, after, options), patient=True)
-                )
+                through, rows = await ask(Read(("watch", prefix, after, options), patient=True))
                 if seen and through == after:  # This replica has yet to reach that revision.
                     await request.send(b":\n\n")
                     continue
@@ -180,22 +176,16 @@ class Documents:
         return result
 
 
-def _ask(db: LocalClient, call: Call) -> Deferred[Any]:
-    answer: Deferred[Any] = Deferred()
-    db.call(call, lambda error, result: answer.errback(error) if error else answer.callback(result))
-    return answer
-
-
 async def _write(
-    request: Request, db: LocalClient, key: str, command: Callable[[dict[str, Any]], object]
+    request: Request, ask: Ask, key: str, command: Callable[[dict[str, Any]], object]
 ) -> None:
     """Try the request's conditions on the current revision, and write only over that revision."""
     conditional = any(header(request, name) is not None for name in ("If-Match", "If-None-Match"))
     for _ in range(RACES):
-        current = await _require_conditions(request, db, key) if conditional else None
+        current = await _require_conditions(request, ask, key) if conditional else None
         options = {} if current is None else {"if_revision": current}
         try:
-            revision = await _ask(db, Write(command(options)))
+            revision = await ask(Write(command(options)))
         except Conflict:
             continue
         headers = {"ETag": f'"{revision}"'} if request.method == b"PUT" else {}
@@ -204,9 +194,9 @@ async def _write(
     raise Conflict("others kept changing the document; try again")
 
 
-async def _require_conditions(request: Request, db: LocalClient, key: str) -> int:
+async def _require_conditions(request: Request, ask: Ask, key: str) -> int:
     try:
-        revision: int = (await _ask(db, Read(("read", key))))[1]
+        revision: int = (await ask(Read(("read", key))))[1]
     except NotFound:
         revision = 0
     if _matches(request, "If-Match", revision) is False:

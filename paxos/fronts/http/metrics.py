@@ -1,12 +1,10 @@
 """How a node is doing: for /health, /metrics and the status page."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sized
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import (
@@ -17,14 +15,13 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-if TYPE_CHECKING:
-    from paxos.node.node import Node
+from paxos.group.group import Group
+from paxos.host import Clock
 
 # 10 us to 7 s, in steps of about a half
 BOUNDS_S = [float(f"{step}e{power}") for power in range(-5, 1) for step in (1, 1.5, 2, 3, 5, 7)]
 SAMPLE_S = 1.0
 SAMPLES = 120
-STALLED_DISK_S = 2.0
 
 _HISTOGRAMS = {
     "write": "Time from a write's arrival at this node to its answer.",
@@ -42,7 +39,7 @@ _COUNTERS = {
 
 
 class Histogram:
-    """prometheus_client's takes one observation at a time, and a frame holds hundreds."""
+    """Counts durations. Unlike prometheus_client's, it takes a frame's worth in one call."""
 
     def __init__(self) -> None:
         self._counts = [0] * (len(BOUNDS_S) + 1)
@@ -72,60 +69,46 @@ class Histogram:
 
 
 class Metrics(Collector):
-    def __init__(self, node: Node) -> None:
-        self._node = node
+    """A node's health, status and measurements, from before it has a group onwards."""
+
+    def __init__(self, clock: Clock, name: str, absence: Callable[[], str]) -> None:
+        self._clock, self._name, self._absence = clock, name, absence
+        self._group: Group | None = None
+        self._connections: Sized = ()
         self._histograms = {kind: Histogram() for kind in _HISTOGRAMS}
         self._samples: deque[dict[str, Any]] = deque(maxlen=SAMPLES)
-        self._sampled_at = node.clock.now()
+        self._sampled_at = clock.now()
         self._registry = CollectorRegistry()
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
-        node.on_ready.append(self._attach)
-        node.clock.call_later(SAMPLE_S, self._sample)
+        clock.call_later(SAMPLE_S, self._sample)
 
-    def _attach(self) -> None:
-        node, histograms = self._node, self._histograms
-        if node.server is not None and node.log is not None:
-            node.server.on_answered = lambda kind, n, took_s: histograms[kind].observe(took_s, n)
-            node.log.on_sync = histograms["sync"].observe
+    def attach(self, group: Group, connections: Sized) -> None:
+        self._group, self._connections = group, connections
+        group.measure(**{kind: each.observe for kind, each in self._histograms.items()})
 
     def _sample(self) -> None:
-        now = self._node.clock.now()
+        now = self._clock.now()
         elapsed_s, self._sampled_at = now - self._sampled_at, now
         self._samples.append({kind: h.sample(elapsed_s) for kind, h in self._histograms.items()})
-        self._node.clock.call_later(SAMPLE_S, self._sample)
+        self._clock.call_later(SAMPLE_S, self._sample)
 
     def trouble(self) -> str | None:
         """Why this node cannot do its job, if it cannot."""
-        node, replica = self._node, self._node.replica
-        if replica is None:
-            return node.absence
-        if trouble := replica.agreement.trouble or replica.admission.hazard():
-            return trouble
-        # A witness refuses clients even when all is well.
-        witnessing = replica.me.type == "witness" and replica.member and not replica.stopping
-        if replica.refusal and not (witnessing and replica.state.checked):
-            return replica.refusal
-        if not replica.view.in_touch():
-            return "this node is not in touch with a majority of the cluster"
-        if replica.status()["leader"] is None:
-            return "the cluster has no leader"
-        if replica.log.stalled_s() > STALLED_DISK_S:
-            return f"this node's disk has been syncing for {replica.log.stalled_s():.0f} s"
-        return None
+        return self._absence() if self._group is None else self._group.health()
 
     def status(self) -> dict[str, Any]:
         """What `paxos status --json` prints, with lags, elections and recent samples."""
-        replica, now = self._node.replica, self._node.clock.now()
-        status = replica.status() if replica else {"leader": None, "members": []}
+        group, now = self._group, self._clock.now()
+        status = group.status() if group else {"leader": None, "members": []}
         furthest = max((member["applied"] for member in status["members"]), default=0)
         return status | {
-            "node": self._node.config.name,
+            "node": self._name,
             "trouble": self.trouble(),
             "members": [each | {"lag": furthest - each["applied"]} for each in status["members"]],
             "elections": [
                 {"leader": each["leader"], "ballot": each["ballot"], "ago_s": now - each["at"]}
-                for each in (replica.elections if replica else ())
+                for each in (group.elections if group else ())
             ],
             "samples": list(self._samples),
         }
@@ -137,23 +120,23 @@ class Metrics(Collector):
         yield GaugeMetricFamily("paxos_healthy", "1 if /health passes.", not self.trouble())
         for kind, meaning in _HISTOGRAMS.items():
             yield self._histograms[kind].family(f"paxos_{kind}_duration_seconds", meaning)
-        replica, server = self._node.replica, self._node.server
-        if replica is None or server is None:
+        if self._group is None:
             return
+        counts = self._group.counts()
         for name, meaning in _COUNTERS.items():
-            yield CounterMetricFamily(f"paxos_{name}", meaning, replica.counters[name])
+            yield CounterMetricFamily(f"paxos_{name}", meaning, counts[name])
         reads = CounterMetricFamily("paxos_reads", "Reads, by how they went.", labels=["path"])
         for path in ("local", "quorum", "stale"):
-            reads.add_metric([path], replica.counters[f"{path}_reads"])
+            reads.add_metric([path], counts[f"{path}_reads"])
         yield reads
 
         status = self.status()
         for name, meaning, value in (
             ("leader", "1 if this node leads.", status["leader"] == status["node"]),
             ("ballot", "The round of the leader's ballot.", status["ballot"]),
-            ("applied_slot", "The last slot that this node applied.", replica.executor.applied),
-            ("connections", "Connections from clients.", len(server.connections)),
-            ("watchers", "Watches and other requests that wait.", len(server.reads.polls)),
+            ("applied_slot", "The last slot that this node applied.", counts["applied_slot"]),
+            ("connections", "Connections from clients.", len(self._connections)),
+            ("watchers", "Watches and other requests that wait.", counts["watchers"]),
         ):
             yield GaugeMetricFamily(f"paxos_{name}", meaning, value)
         for name, meaning, field in (

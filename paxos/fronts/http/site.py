@@ -1,25 +1,19 @@
 """Which requests are let in, and what answers each."""
 
-from __future__ import annotations
-
 import ipaddress
+from collections.abc import Callable
 from importlib.resources import files
-from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from paxos import errors
-from paxos.documents.store import DocumentStore
 from paxos.formats.address import parse_address
-from paxos.fronts.http.channel import Refusal, Request, Server
-from paxos.fronts.http.documents import Documents
+from paxos.fronts.http.channel import Refusal, Request
+from paxos.fronts.http.documents import Ask, Documents
 from paxos.fronts.http.exchange import header, method_of, path_of, reply, reply_json, set_headers
 from paxos.fronts.http.metrics import Metrics
-from paxos.tls import TLSError, permit_of
-
-if TYPE_CHECKING:
-    from paxos.node.node import Node
+from paxos.tls import Permit, TLSError, permit_of
 
 _STATUS = {
     errors.InvalidRequest: 400,
@@ -48,18 +42,16 @@ _STATIC = {
 }
 
 
-def make_site(node: Node) -> Server:
-    return Server(node.clock, Site(node).answer)
-
-
 class Site:
-    def __init__(self, node: Node) -> None:
-        self._node = node
-        self._metrics = Metrics(node)
+    """Lets requests in, and hands each to the documents, the metrics or the status page."""
+
+    def __init__(
+        self, address: str, secure: bool, metrics: Metrics, client: Callable[[Permit], Ask] | None
+    ) -> None:
+        """`client` raises Unavailable while no data is served, and is None without documents."""
+        self._secure, self._metrics, self._client = secure, metrics, client
         self._documents = Documents()
-        self._names = {"localhost"}
-        if node.config.http is not None:
-            self._names.add(parse_address(node.config.http).host.lower())
+        self._names = {"localhost", parse_address(address).host.lower()}
         folder = files("paxos.fronts.http") / "static"
         self._static = {
             path: ((folder / name).read_bytes(), f"{kind}; charset=utf-8")
@@ -78,19 +70,15 @@ class Site:
             await reply_json(request, {"error": str(error)}, _STATUS.get(type(error), 500))
 
     async def _route(self, request: Request) -> None:
-        node, path = self._node, path_of(request)
+        path = path_of(request)
         permit = permit_of(request.connection.transport)
         self._refuse_other_sites(request, path)
         if request.refusal:
             raise request.refusal
         if path == "/docs" or path.startswith("/docs/"):
-            if not isinstance(node.machine, DocumentStore):
+            if self._client is None:
                 raise Refusal(404, "this cluster runs its own state machine, not documents")
-            if node.server is None or node.server.replica.refusal:
-                refusal = node.replica and node.replica.refusal
-                raise errors.Unavailable(refusal or node.absence)
-            key = path[len("/docs/") :]
-            await self._documents.answer(request, node.server.client(permit), key)
+            await self._documents.answer(request, self._client(permit), path[len("/docs/") :])
             return
         if path not in (*self._static, "/health", "/metrics", "/status"):
             raise Refusal(404, "there are only /, /docs/KEY, /health, /metrics and /status")
@@ -108,9 +96,8 @@ class Site:
             await reply(request, *self._static[path], headers=_PAGE_POLICY)
 
     def _refuse_other_sites(self, request: Request, path: str) -> None:
-        """A browser lends its place on loopback, and its certificate, to any page that it shows."""
-        host = header(request, "Host")
-        secure = self._node.config.tls_dir is not None
+        """Any page that a browser shows can reach loopback, and use the browser's certificate."""
+        host, secure = header(request, "Host"), self._secure
         # A site can point its own name at loopback. Under TLS, our certificate lacks that name.
         if not secure and host is not None and not self._is_local(host):
             raise Refusal(403, "without TLS, the Host must be localhost or a loopback address")

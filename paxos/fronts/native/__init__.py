@@ -1,5 +1,1 @@
-"""The side of a node that faces clients."""
-
-from paxos.fronts.native.server import ClientServer
-
-__all__ = ["ClientServer"]
+"""The protocol that the project's own clients speak. See docs/protocol.md."""

@@ -4,11 +4,9 @@ Back-pressure is one rule: the socket is read only while nothing that came from 
 room, for time, or for the client to take its answers.
 """
 
-from __future__ import annotations
-
 from collections import deque
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgpack
 from twisted.internet.protocol import connectionDone
@@ -19,52 +17,59 @@ from paxos import limits
 from paxos.errors import CommandFailed, Forbidden, InvalidRequest, PaxosError, Unavailable
 from paxos.formats.client import ALIVE, VERSION, WELCOME, opening, with_items
 from paxos.formats.frames import FrameError, pack, proved, unpack
+from paxos.fronts.native.scheduler import Scheduler
 from paxos.fronts.native.screening import Screen, Screened
+from paxos.group.caller import ReadBatch
+from paxos.group.group import Group
+from paxos.host import Worker
+from paxos.machine.base import NotYet
+from paxos.machine.failures import failure
 from paxos.net.framing import FramedProtocol
 from paxos.tls import Permit, TLSError, permit_of
-
-if TYPE_CHECKING:
-    from paxos.fronts.native.reads import Batch
-    from paxos.fronts.native.server import ClientServer
 
 log = Logger()
 
 LARGE_FRAME_BYTES = 256 * limits.KIB  # checking more than this could hold up a heartbeat
 REPLY_BYTES = 256 * limits.KIB
 _RESULTS = opening("results")
-_SHALLOW_BYTES = 1000  # each level takes a byte, and msgpack allows 1,024
-# One event loop uses it, and it is not re-entered. It keeps its buffer, so there is only one.
+_SHALLOW_BYTES = 1000  # a row this short cannot exceed msgpack's 1,024 levels of nesting
+# A packer keeps its buffer, so all connections share one. They run on one thread.
 _pack = msgpack.Packer().pack
 
 
 class ClientProtocol(FramedProtocol):
+    """Takes a client's frames to the group, as its `Caller`, and sends back the answers."""
+
     _screen: Screen
 
-    def __init__(self, server: ClientServer, permit: Permit | None = None) -> None:
+    def __init__(
+        self, group: Group, worker: Worker, scheduler: Scheduler, permit: Permit | None = None
+    ) -> None:
         """Unless a `permit` is given, the client's certificate decides."""
         super().__init__()
-        self._server = server
+        self._group, self._clock = group, group.clock
+        self._worker, self._scheduler = worker, scheduler
         self._given_permit = permit
         self._greeted = False
         self._held: bytes | None = None  # a frame that is not yet taken on
         self._screened: Screened | None = None
         self._screening = False
-        self._spoke = False
-        self.ready: deque[Batch] = deque()  # reads that may be answered now
-        self.owed = 0  # requests taken on and unanswered, long polls included
-        self.polls: dict[Batch, None] = {}
-        self.read_bytes = 0
-        self.moved_at = server.clock.now()  # when the client last sent or took something
+        self._spoke = False  # since the last tick
+        self.ready: deque[ReadBatch] = deque()  # reads that may be answered now
+        self._owed = 0  # requests taken on and unanswered, long polls included
+        self.polls: dict[ReadBatch, None] = {}
+        self._read_bytes = 0
+        self.moved_at = self._clock.now()  # when the client last sent or took something
         self._buffers = (0, 0)  # outgoing and incoming, at the last tick
 
-    @property
     def buffered_bytes(self) -> int:
-        return self.unread_bytes + self.backlog_bytes + self.read_bytes + len(self._held or b"")
+        return self.unread_bytes + self.backlog_bytes + self._read_bytes + len(self._held or b"")
 
     def connectionLost(self, reason: Failure = connectionDone) -> None:
         super().connectionLost(reason)
-        self._server.connections.pop(self, None)
-        self._server.reads.forget(self)
+        self._scheduler.connections.pop(self, None)
+        for poll in list(self.polls):
+            self._group.stop_waiting(poll)
         self.ready.clear()
         self._held = self._screened = None
 
@@ -78,12 +83,12 @@ class ClientProtocol(FramedProtocol):
             self.work()
 
     def frame_incomplete(self) -> None:
-        self._server.attend(self)
+        self._scheduler.attend(self)
 
     def _greet(self, hello: Any) -> None:
         if hello != ["hello", VERSION]:
             raise FrameError(f'the first frame must be ["hello", {VERSION}], the only version here')
-        if not self._given_permit and len(self._server.connections) >= limits.MAX_CONNECTIONS:
+        if not self._given_permit and len(self._scheduler.connections) >= limits.MAX_CONNECTIONS:
             self._dismiss(Unavailable(f"it has its limit of {limits.MAX_CONNECTIONS:,} clients"))
             return
         try:
@@ -91,78 +96,81 @@ class ClientProtocol(FramedProtocol):
         except TLSError as error:
             self._dismiss(Forbidden(str(error)))
             return
-        self._screen = Screen(self._server.executor.machine, permit)
+        self._screen = Screen(self._group.machine, permit)
         self._greeted = True
-        self._server.connections[self] = None
+        self._scheduler.connections[self] = None
         self.max_frame_bytes = limits.MAX_FRAME_BYTES
         self.send_frame(WELCOME)
+
+    def wake(self) -> None:
+        self._scheduler.schedule(self)
 
     def work(self) -> None:
         """Do what there is time and room for, and read on if that was everything."""
         if self.closed:
             return
-        server = self._server
-        if server.slice_left_s > 0:
-            now = server.clock.now
+        scheduler = self._scheduler
+        if scheduler.slice_left_s > 0:
+            now = self._clock.now
             began = now()
             if self._held is not None and not self._screening:
                 self.moved_at = began
                 self._take(self._held, began)
             if self.ready:
-                server.reads.answer(self, began + server.slice_left_s)
-            server.spend(now() - began)
+                self._answer_reads(began + scheduler.slice_left_s)
+            scheduler.spend(now() - began)
         else:
-            server.schedule(self)
+            self.wake()
         backlogged = self.backlogged
         if self.ready and not backlogged:
-            server.schedule(self)
+            self.wake()
         if (
             self._held is not None
             or self.ready
             or backlogged
-            or self.owed - len(self.polls) > limits.MAX_CONNECTION_REQUESTS
-            or self.read_bytes > limits.MAX_FRAME_BYTES
+            or self._owed - len(self.polls) > limits.MAX_CONNECTION_REQUESTS
+            or self._read_bytes > limits.MAX_FRAME_BYTES
         ):
-            server.attend(self)
+            scheduler.attend(self)
             self.pause_reading()
         else:
-            if self.owed:
-                server.attend(self)
+            if self._owed:
+                scheduler.attend(self)
             if self.paused:
                 self.resume_reading()
 
     def _take(self, payload: bytes, now: float) -> None:
-        server = self._server
         if self._screened is None:
             if len(payload) > LARGE_FRAME_BYTES:
                 self._screening = True
-                server.worker.run(partial(self._screen, payload), self._screened_on_worker)
+                self._worker.run(partial(self._screen, payload), self._screened_on_worker)
                 return
             self._screened = self._screen(payload)
         kind, head, passed, rejected = self._screened
-        if kind == "write" and passed and not server.writes.admit(self):
+        if kind == "write" and passed and not self._group.admit(self):
             return
         self._held = self._screened = None
         if rejected:
-            self.owed += len(rejected)
+            self._owed += len(rejected)
             self.answer(rejected)
         if kind == "write":
             for entry in passed:
-                self.owed += len(entry[1])
-                server.writes.start(self, entry, head, now)
+                self._owed += len(entry.numbers)
+                self._group.write(self, entry, head, now)
         elif kind == "malformed":
             self.bad_frame(head)
         elif passed:
-            self.owed += len(passed)
+            self._owed += len(passed)
             if kind == "read":
-                server.reads.start(self, head, passed, len(payload))
+                self._read_bytes += len(payload)
+                self._group.read(self, head, passed, len(payload))
             else:
                 self._admin(head, *passed[0])
 
     def _screened_on_worker(self, screened: Screened) -> None:
         self._screening = False
         self._screened = screened
-        self._server.schedule(self)
+        self.wake()
 
     def _admin(self, verb: str, number: int, argument: object) -> None:
         def done(error: PaxosError | None, result: object) -> None:
@@ -171,19 +179,7 @@ class ClientProtocol(FramedProtocol):
             else:
                 self.answer([[number, error.code, error.detail] if error else [number, 0, result]])
 
-        server = self._server
-        replica = server.replica
-        # A witness has no data, but as a member its view of the cluster is as good as any.
-        as_witness = verb == "status" and replica.me.type == "witness" and replica.member
-        if replica.absence and not as_witness:
-            self.refuse([number], replica.absence)
-        elif verb not in server.admin_verbs:
-            done(InvalidRequest(f"the admin verbs are {', '.join(server.admin_verbs)}"), None)
-        else:
-            try:
-                server.admin_verbs[verb](argument, done)
-            except PaxosError as error:
-                done(error, None)
+        self._group.admin(verb, argument, done)
 
     # Answering
 
@@ -198,26 +194,60 @@ class ClientProtocol(FramedProtocol):
             self._reply(payload, len(rows))
         else:
             for row in rows:
-                self.answer_packed([pack_row(row)])
+                self._reply(with_items(_RESULTS, [_pack_row(row)]), 1)
 
-    def answer_packed(self, rows: list[bytes]) -> None:
-        self._reply(with_items(_RESULTS, rows), len(rows))
+    def _answer_reads(self, until: float) -> None:
+        """Fill one frame at most, so that a client which does not read costs little memory."""
+        if self.backlogged:
+            return
+        query, now, ready = self._group.query, self._clock.now, self.ready
+        rows: list[bytes] = []
+        size = 0
+        while ready:
+            batch = ready[0]
+            request = batch.requests.popleft()
+            if not batch.requests:
+                ready.popleft()
+                self._read_bytes -= batch.size
+                self._group.on_read(now() - batch.arrived_at, batch.count)
+            row: Any
+            try:
+                row = request[0], 0, query(request[1])
+            except NotYet as not_yet:
+                row = self._group.wait(batch, request, not_yet.fallback)
+            except Unavailable as error:
+                row = None
+                self.refuse([request[0]], str(error))
+            except Exception as error:
+                row = request[0], *failure(error)
+            if row is not None:
+                packed = _pack_row(row)
+                rows.append(packed)
+                size += len(packed)
+            if size >= REPLY_BYTES or (ready and now() >= until):
+                break
+        if rows:
+            self._reply(with_items(_RESULTS, rows), len(rows))
+
+    def refuse_reads(self, batch: ReadBatch, reason: str) -> None:
+        self._read_bytes -= batch.size
+        self.refuse([number for number, _ in batch.requests], reason)
 
     def refuse(self, numbers: list[int], reason: str, proposed: bool = False) -> None:
         """Send the client elsewhere with these requests."""
-        addresses = self._server.other_addresses()
+        addresses = self._group.other_addresses()
         self._reply(pack(["refused", numbers, proposed, reason, addresses]), len(numbers))
 
     def _reply(self, payload: bytes, requests: int) -> None:
-        self.owed -= requests
+        self._owed -= requests
         self._spoke = True
         self.send_frame(payload)
         if self.paused:
-            self._server.schedule(self)
+            self.wake()
 
     def drained(self) -> None:
-        self.moved_at = self._server.clock.now()
-        self._server.schedule(self)
+        self.moved_at = self._clock.now()
+        self.wake()
 
     def tick(self, now: float) -> bool:
         """Show that we are alive, and see that the client is. False once nothing is going on."""
@@ -225,12 +255,12 @@ class ClientProtocol(FramedProtocol):
             return False
         backlog = self.backlog_bytes
         buffers, self._buffers = self._buffers, (backlog, self.unread_bytes)
-        its_move = backlog or (self.unread_bytes and not self.paused)
-        if not its_move or backlog < buffers[0] or self.unread_bytes > buffers[1]:
+        awaiting_client = backlog or (self.unread_bytes and not self.paused)
+        if not awaiting_client or backlog < buffers[0] or self.unread_bytes > buffers[1]:
             self.moved_at = now
         elif now - self.moved_at > limits.STALLED_CLIENT_S:
             self.drop("it stopped reading, or stopped in the middle of a frame")
-        active = bool(self.owed or self.paused or self.unread_bytes or backlog)
+        active = bool(self._owed or self.paused or self.unread_bytes or backlog)
         if active and not self._spoke and not backlog:
             self.send_frame(ALIVE)
         self._spoke = False
@@ -244,15 +274,15 @@ class ClientProtocol(FramedProtocol):
     def _dismiss(self, error: PaxosError) -> None:
         self.send_frame(pack(["error", error.code, str(error)]))
         self.close()
-        self._server.clock.call_later(limits.HANDSHAKE_S, self.abort)  # in case it never reads
+        self._clock.call_later(limits.HANDSHAKE_S, self.abort)  # in case it never reads
 
     def drop(self, reason: str) -> None:
         log.warn("Dropped a client: {reason}", reason=reason)
         self.abort()
 
 
-def pack_row(row: Any) -> bytes:
-    """A result that cannot travel becomes an error."""
+def _pack_row(row: Any) -> bytes:
+    """A result that is too deep or too large for a reply becomes an error."""
     try:
         packed: bytes = _pack(row)
         if len(packed) > _SHALLOW_BYTES:

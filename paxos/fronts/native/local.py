@@ -5,17 +5,19 @@ from functools import partial
 from random import Random
 from typing import Any
 
-from paxos.client.core import Done
+from twisted.internet.defer import Deferred
+
 from paxos.client.deferred import TwistedClient
 from paxos.client.link import HUNG_UP, Listener
 from paxos.client.operation import Call
-from paxos.errors import PaxosError
 from paxos.formats.address import Address
 from paxos.host import Clock
 from paxos.net.framing import FramedProtocol
 
 
 class LocalClient(TwistedClient):
+    """A `TwistedClient` whose only node is the one in this process."""
+
     def __init__(
         self, accept: Callable[[], FramedProtocol], timeout: float, clock: Clock, random: Random
     ) -> None:
@@ -36,11 +38,13 @@ class LocalClient(TwistedClient):
             lease.lose()
         self._disconnect()
 
-    def call(self, call: Call, done: Done) -> None:
-        try:
-            self._core.submit(call, done)
-        except PaxosError as error:
-            done(error, None)
+    def ask(self, call: Call) -> Deferred[Any]:
+        """Make one call, and leave its result undecoded. A call that cannot be sent raises."""
+        answer: Deferred[Any] = Deferred()
+        self._core.submit(
+            call, lambda error, result: answer.errback(error) if error else answer.callback(result)
+        )
+        return answer
 
     def _now(self) -> float:
         return self._clock.now()
@@ -50,7 +54,7 @@ class LocalClient(TwistedClient):
 
 
 class _Pipe:
-    """The core's link, and the protocol's transport."""
+    """Stands in for a socket: it is the client's link, and the node's transport."""
 
     def __init__(self, listener: Listener, protocol: FramedProtocol, clock: Clock) -> None:
         self._listener = listener
