@@ -2,9 +2,11 @@
 
 # mypy: allow-untyped-calls
 
+import json
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
+from urllib.parse import parse_qs, unquote_to_bytes
 
 from twisted.internet.defer import Deferred
 from twisted.internet.protocol import ServerFactory, connectionDone
@@ -13,11 +15,13 @@ from twisted.python.failure import Failure
 from twisted.web import http
 
 from paxos import limits
+from paxos.errors import InvalidRequest
 from paxos.host import Clock
 from paxos.net.internals import refuse_bad_request
 
 log = Logger()
 
+JSON = "application/json"
 PIECE_BYTES = 64 * limits.KIB  # any request may hold this much, and writes this much at a time
 SWEEP_S = 1.0
 
@@ -149,7 +153,7 @@ class Channel(http.HTTPChannel):
 
 
 class Request(http.Request):
-    """A request whose body and answer count against the memory allowed for HTTP."""
+    """One request and its answer. Both count against the memory allowed for HTTP."""
 
     def __init__(self, channel: Channel, queued: bool) -> None:
         super().__init__(channel, queued)
@@ -158,6 +162,54 @@ class Request(http.Request):
         self.refusal: Refusal | None = None  # found before the request was complete
         self._held_bytes = 0
         self._processing = False
+
+    def header(self, name: str) -> str | None:
+        values = self.requestHeaders.getRawHeaders(name.encode())
+        return None if values is None else b",".join(values).decode("latin-1")
+
+    def decoded_path(self) -> str:
+        try:
+            return unquote_to_bytes(self.path).decode()
+        except UnicodeDecodeError:
+            raise InvalidRequest("the path is not percent-encoded UTF-8") from None
+
+    def require_method(self, *allowed: str) -> str:
+        method: str = self.method.decode("latin-1")
+        if method not in allowed:
+            raise Refusal(405, f"use {' or '.join(allowed)} here", {"Allow": ", ".join(allowed)})
+        return method
+
+    def query(self) -> dict[str, list[str]]:
+        """Twisted's `args` would drop a bare name, as in ?watch."""
+        try:
+            query = self.uri.partition(b"?")[2].decode()
+            return parse_qs(query, keep_blank_values=True, errors="strict")
+        except UnicodeDecodeError:
+            raise InvalidRequest("the query is not percent-encoded UTF-8") from None
+
+    def parameters(self, allowed: Iterable[str]) -> dict[str, str]:
+        """A misspelt parameter is refused: ignoring it could turn a safe request into another."""
+        found = self.query()
+        for name, values in found.items():
+            if name not in allowed:
+                known = ", ".join(allowed) or "none"
+                raise InvalidRequest(f"unknown parameter {name!r}; this takes {known}")
+            if len(values) > 1:
+                raise InvalidRequest(f"the parameter {name!r} is given twice")
+        return {name: value for name, [value] in found.items()}
+
+    def set_headers(self, headers: dict[str, str]) -> None:
+        for name, value in headers.items():
+            self.responseHeaders.setRawHeaders(name, [value])
+
+    async def reply(self, body: bytes, content_type: str = JSON, status: int = 200) -> None:
+        self.hold(len(body))
+        self.setResponseCode(status)
+        self.set_headers({"Content-Type": content_type, "Content-Length": str(len(body))})
+        await self.send(body)
+
+    async def reply_json(self, value: object, status: int = 200) -> None:
+        await self.reply(to_json(value) + b"\n", JSON, status)
 
     def hold(self, size: int) -> None:
         """Say how much memory this request now takes. Refuses if the node has too little left."""
@@ -227,6 +279,10 @@ class Request(http.Request):
             except Exception:  # It also parses the next request, which must not stop the node.
                 log.failure("An HTTP request failed")
                 self.connection.transport.abortConnection()
+
+
+def to_json(value: object) -> bytes:
+    return json.dumps(value, ensure_ascii=False).encode()
 
 
 def _too_large() -> Refusal:

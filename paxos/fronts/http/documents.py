@@ -20,25 +20,13 @@ from paxos.client.documents import Document, encode_value
 from paxos.client.operation import Call, Read, Write
 from paxos.client.values import as_record, from_bytes, parse_json, tag, untag, whole_map
 from paxos.errors import Conflict, InvalidRequest, NotFound, PaxosError, Unavailable
-from paxos.fronts.http.channel import Refusal, Request
-from paxos.fronts.http.exchange import (
-    JSON,
-    TEXT,
-    header,
-    method_of,
-    number,
-    parameters,
-    query_of,
-    reply,
-    reply_json,
-    set_headers,
-    to_json,
-)
+from paxos.fronts.http.channel import JSON, Refusal, Request, to_json
 
 T = TypeVar("T")
 Ask = Callable[[Call], Deferred[Any]]  # makes one call through a client in this process
 Row = Sequence[Any]  # a Document's fields, with its value still encoded
 
+TEXT = "text/plain; charset=utf-8"
 BYTES = "application/octet-stream"
 MSGPACK = "application/msgpack"
 INLINE_BYTES = 8 * limits.KIB  # more than this is converted on a thread
@@ -58,15 +46,15 @@ class Documents:
         self._one_thread = DeferredLock()
 
     async def answer(self, request: Request, ask: Ask, key: str) -> None:
-        method = method_of(request, "GET", "HEAD", *(("PUT", "DELETE") if key else ()))
+        method = request.require_method("GET", "HEAD", *(("PUT", "DELETE") if key else ()))
         if method == "PUT":
             await self._put(request, ask, key)
         elif method == "DELETE":
-            parameters(request, ())
+            request.parameters(())
             await _write(request, ask, key, lambda options: ("delete", key, options))
-        elif "watch" in query_of(request):
+        elif "watch" in request.query():
             await self._watch(request, ask, key)
-        elif "history" in query_of(request):
+        elif "history" in request.query():
             await self._history(request, ask, key)
         elif not key:
             await self._list(request, ask)
@@ -74,22 +62,22 @@ class Documents:
             await self._get(request, ask, key)
 
     async def _get(self, request: Request, ask: Ask, key: str) -> None:
-        given = parameters(request, ("at", "consistency", "history", "watch"))
-        query = ("read", key, number(given.get("at"), "at"))
+        given = request.parameters(("at", "consistency", "history", "watch"))
+        query = ("read", key, _number(given.get("at"), "at"))
         encoded, revision, *_ = await ask(Read(query, given.get("consistency", "current")))
-        set_headers(request, {"ETag": f'"{revision}"'})
+        request.set_headers({"ETag": f'"{revision}"'})
         if _matches(request, "If-Match", revision) is False:
             raise _precondition_failed(revision)
         if _matches(request, "If-None-Match", revision):
             request.setResponseCode(304)
         else:
-            await reply(request, *await self._convert(request, len(encoded), _body, encoded))
+            await request.reply(*await self._convert(request, len(encoded), _body, encoded))
 
     async def _put(self, request: Request, ask: Ask, key: str) -> None:
-        given = parameters(request, ("labels",))
+        given = request.parameters(("labels",))
         labels = {"labels": _labels(given["labels"])} if "labels" in given else {}
-        kind = (header(request, "Content-Type") or "").partition(";")[0].strip().lower()
-        if header(request, "Content-Encoding") or header(request, "Content-Range"):
+        kind = (request.header("Content-Type") or "").partition(";")[0].strip().lower()
+        if request.header("Content-Encoding") or request.header("Content-Range"):
             raise Refusal(415, "send the whole value, uncompressed")
         body = bytes(request.body)
         request.body.clear()
@@ -103,18 +91,18 @@ class Documents:
 
     async def _list(self, request: Request, ask: Ask) -> None:
         names = ("prefix", "selector", "limit", "start", "at", "consistency", "watch")
-        given = parameters(request, names)
+        given = request.parameters(names)
         options: dict[str, object] = {n: given[n] for n in ("selector", "start") if n in given}
-        options |= {n: number(given[n], n) for n in ("limit", "at") if n in given}
+        options |= {n: _number(given[n], n) for n in ("limit", "at") if n in given}
         query = ("list", given.get("prefix", ""), options)
         at, rows, start = await ask(Read(query, given.get("consistency", "current")))
         more = None if start is None else f"/docs/?{urlencode(given | {'at': at, 'start': start})}"
         await self._page(request, {"revision": at, "next": more}, rows)
 
     async def _history(self, request: Request, ask: Ask, key: str) -> None:
-        given = parameters(request, ("history", "at", "consistency"))
+        given = request.parameters(("history", "at", "consistency"))
         key = key or given["history"]
-        query = ("history", key, number(given.get("at"), "at"))
+        query = ("history", key, _number(given.get("at"), "at"))
         rows, at = await ask(Read(query, given.get("consistency", "current")))
         more = None if at is None else f"/docs/?{urlencode(given | {'history': key, 'at': at})}"
         await self._page(request, {"next": more}, [[key, *row] for row in rows])
@@ -124,14 +112,14 @@ class Documents:
         rows.clear()  # A slow client should hold one copy only.
         body = b'%s, "documents": [\n%s\n]}\n' % (to_json(facts)[:-1], b",\n".join(records))
         records.clear()
-        await reply(request, body)
+        await request.reply(body)
 
     async def _watch(self, request: Request, ask: Ask, key: str) -> None:
-        method_of(request, "GET")
-        given = parameters(request, ("watch", "after", "selector", *(() if key else ("prefix",))))
+        request.require_method("GET")
+        given = request.parameters(("watch", "after", "selector", *(() if key else ("prefix",))))
         prefix = key or given.get("prefix", "")
         options = {"exact": bool(key)} | {n: given[n] for n in ("selector",) if given.get(n)}
-        after, seen = _position(header(request, "Last-Event-ID") or given.get("after"))
+        after, seen = _position(request.header("Last-Event-ID") or given.get("after"))
         if self._watchers >= limits.MAX_HTTP_WATCHERS:
             raise Unavailable(f"this node has its limit of {limits.MAX_HTTP_WATCHERS:,} watchers")
         self._watchers += 1
@@ -142,7 +130,7 @@ class Documents:
                 after = latest
             else:
                 await ask(Read(("list", prefix, {"at": after, "limit": 1})))
-            set_headers(request, {"Content-Type": "text/event-stream"})
+            request.set_headers({"Content-Type": "text/event-stream"})
             await self._follow(request, ask, prefix, options, after, seen)
         finally:
             self._watchers -= 1
@@ -180,7 +168,7 @@ async def _write(
     request: Request, ask: Ask, key: str, command: Callable[[dict[str, Any]], object]
 ) -> None:
     """Try the request's conditions on the current revision, and write only over that revision."""
-    conditional = any(header(request, name) is not None for name in ("If-Match", "If-None-Match"))
+    conditional = any(request.header(name) is not None for name in ("If-Match", "If-None-Match"))
     for _ in range(RACES):
         current = await _require_conditions(request, ask, key) if conditional else None
         options = {} if current is None else {"if_revision": current}
@@ -188,8 +176,8 @@ async def _write(
             revision = await ask(Write(command(options)))
         except Conflict:
             continue
-        headers = {"ETag": f'"{revision}"'} if request.method == b"PUT" else {}
-        await reply_json(request, {"revision": revision}, 201 if current == 0 else 200, headers)
+        request.set_headers({"ETag": f'"{revision}"'} if request.method == b"PUT" else {})
+        await request.reply_json({"revision": revision}, 201 if current == 0 else 200)
         return
     raise Conflict("others kept changing the document; try again")
 
@@ -208,7 +196,7 @@ async def _require_conditions(request: Request, ask: Ask, key: str) -> int:
 
 def _matches(request: Request, name: str, revision: int) -> bool | None:
     """Whether a header names this revision, or None without it. Quotes are optional."""
-    if (text := header(request, name)) is None:
+    if (text := request.header(name)) is None:
         return None
     found = False
     for part in text.split(","):
@@ -226,6 +214,12 @@ def _precondition_failed(revision: int) -> Refusal:
     return Refusal(412, f"the document is at revision {revision}", {"ETag": f'"{revision}"'})
 
 
+def _number(text: str | None, name: str) -> int | None:
+    if text is not None and not (text.isascii() and text.isdigit() and len(text) <= 18):
+        raise InvalidRequest(f"{name} is a whole number, not {text[:40]!r}")
+    return None if text is None else int(text)
+
+
 def _labels(text: str) -> dict[str, str]:
     pairs = [pair.partition("=") for pair in text.split(",") if text]
     if not all(sign for _, sign, _ in pairs):
@@ -238,8 +232,8 @@ def _position(event_id: str | None) -> tuple[int | None, int]:
     if event_id is None:
         return None, 0
     whole, dot, part = event_id.partition(".")
-    revision = number(whole, "a revision") or 0
-    seen = (number(part, "an event's place") or 0) if dot else 0
+    revision = _number(whole, "a revision") or 0
+    seen = (_number(part, "an event's place") or 0) if dot else 0
     return revision - bool(seen), seen
 
 

@@ -11,13 +11,13 @@ from paxos import errors
 from paxos.formats.address import parse_address
 from paxos.fronts.http.channel import Refusal, Request
 from paxos.fronts.http.documents import Ask, Documents
-from paxos.fronts.http.exchange import header, method_of, path_of, reply, reply_json, set_headers
 from paxos.fronts.http.metrics import Metrics
 from paxos.tls import Permit, TLSError, permit_of
 
 _STATUS = {
     errors.InvalidRequest: 400,
     errors.Forbidden: 403,
+    TLSError: 403,
     errors.NotFound: 404,
     errors.Conflict: 409,
     errors.Compacted: 410,
@@ -59,18 +59,17 @@ class Site:
         }
 
     async def answer(self, request: Request) -> None:
-        set_headers(request, _INERT)
+        request.set_headers(_INERT)
         try:
             await self._route(request)
         except Refusal as refusal:
-            await reply_json(request, {"error": str(refusal)}, refusal.status, refusal.headers)
-        except TLSError as error:
-            await reply_json(request, {"error": str(error)}, 403)
-        except errors.PaxosError as error:
-            await reply_json(request, {"error": str(error)}, _STATUS.get(type(error), 500))
+            request.set_headers(refusal.headers)
+            await request.reply_json({"error": str(refusal)}, refusal.status)
+        except (errors.PaxosError, TLSError) as error:
+            await request.reply_json({"error": str(error)}, _STATUS.get(type(error), 500))
 
     async def _route(self, request: Request) -> None:
-        path = path_of(request)
+        path = request.decoded_path()
         permit = permit_of(request.connection.transport)
         self._refuse_other_sites(request, path)
         if request.refusal:
@@ -82,29 +81,30 @@ class Site:
             return
         if path not in (*self._static, "/health", "/metrics", "/status"):
             raise Refusal(404, "there are only /, /docs/KEY, /health, /metrics and /status")
-        method_of(request, "GET", "HEAD")
+        request.require_method("GET", "HEAD")
         if path == "/health":
             if trouble := self._metrics.trouble():
-                await reply_json(request, {"healthy": False, "error": trouble}, 503)
+                await request.reply_json({"healthy": False, "error": trouble}, 503)
             else:
-                await reply_json(request, {"healthy": True})
+                await request.reply_json({"healthy": True})
         elif path == "/metrics":
-            await reply(request, self._metrics.exposition(), CONTENT_TYPE_LATEST)
+            await request.reply(self._metrics.exposition(), CONTENT_TYPE_LATEST)
         elif path == "/status":
-            await reply_json(request, self._metrics.status() | {"prefix": permit.prefix})
+            await request.reply_json(self._metrics.status() | {"prefix": permit.prefix})
         else:
-            await reply(request, *self._static[path], headers=_PAGE_POLICY)
+            request.set_headers(_PAGE_POLICY)
+            await request.reply(*self._static[path])
 
     def _refuse_other_sites(self, request: Request, path: str) -> None:
         """Any page that a browser shows can reach loopback, and use the browser's certificate."""
-        host, secure = header(request, "Host"), self._secure
+        host, secure = request.header("Host"), self._secure
         # A site can point its own name at loopback. Under TLS, our certificate lacks that name.
         if not secure and host is not None and not self._is_local(host):
             raise Refusal(403, "without TLS, the Host must be localhost or a loopback address")
         own = f"{'https' if secure else 'http'}://{host}"
-        foreign = header(request, "Origin") not in (None, own)
-        foreign |= header(request, "Sec-Fetch-Site") not in (None, "none", "same-origin")
-        following_link = path == "/" and header(request, "Sec-Fetch-Mode") == "navigate"
+        foreign = request.header("Origin") not in (None, own)
+        foreign |= request.header("Sec-Fetch-Site") not in (None, "none", "same-origin")
+        following_link = path == "/" and request.header("Sec-Fetch-Mode") == "navigate"
         if foreign and not following_link:
             raise Refusal(403, "requests made by another site are refused")
 
