@@ -1,7 +1,8 @@
-"""What a well-formed command or query looks like. Nothing else reaches the log or the store."""
+"""Checks for the arguments of the store's verbs. What fails one never reaches the log."""
 
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import msgpack
@@ -13,6 +14,7 @@ from paxos.formats.frames import HARMLESS_BYTES, proved
 from paxos.machine.keys import check_key
 
 Check = Callable[[Any], object]
+Shape = tuple[int, list[Check]]  # How many arguments are required, and a check for each possible.
 
 _LABEL = re.compile(r"[^\s,()=!<>\x00-\x1f\x7f-\x9f]*")
 _SMALL_BYTES = 4 * limits.KIB
@@ -20,22 +22,6 @@ _CHUNK_BYTES = 64 * limits.KIB
 _FLAT = frozenset(b"\xc4\xc5\xc6\xd9\xda\xdb")  # How bytes and text begin in msgpack.
 _LIST: list[Any] = []
 _MAP: dict[Any, Any] = {}
-
-
-def check_command(command: Any) -> None:
-    # Nearly every command is a plain save, which is worth a short cut.
-    if type(command) is list and len(command) == 3 and command[0] == "save":
-        check_key(command[1])
-        check_value(command[2])
-    else:
-        _check_request(command, _COMMANDS, "command")
-
-
-def check_query(query: Any) -> None:
-    if type(query) is list and len(query) == 2 and query[0] == "read":
-        check_key(query[1])
-    else:
-        _check_request(query, _QUERIES, "query")
 
 
 def check_value(value: Any, max_bytes: int = limits.MAX_ENCODED_BYTES) -> None:
@@ -75,7 +61,7 @@ def _decode_in_chunks(value: bytes, decode: Callable[[Any], object]) -> None:
     raise ValueError("incomplete input")
 
 
-def _check_request(request: Any, shapes: dict[str, tuple[int, list[Check]]], kind: str) -> None:
+def check_request(request: Any, shapes: dict[str, Shape], kind: str) -> None:
     verb = request[0] if type(request) is list and request else None
     if type(verb) is not str or verb not in shapes:
         raise InvalidRequest(f"a {kind} is a list that starts with one of: {', '.join(shapes)}")
@@ -114,8 +100,8 @@ def _options(**checks: Check) -> Check:
     def check(options: Any) -> None:
         if type(options) is not dict or not options.keys() <= checks.keys():
             raise InvalidRequest(f"the options are a map with any of: {', '.join(checks)}")
-        for name, value in options.items():
-            checks[name](value)
+        for option, given in options.items():
+            checks[option](given)
 
     return check
 
@@ -123,14 +109,6 @@ def _options(**checks: Check) -> Check:
 def _flag(flag: Any) -> None:
     if type(flag) is not bool:
         raise InvalidRequest(f"expected true or false, not {type(flag).__name__}")
-
-
-def _name(name: Any) -> None:
-    check_key(name, "a name")
-
-
-def _prefix(prefix: Any) -> None:
-    check_key(prefix, "a prefix", least=0)
 
 
 def _labels(labels: Any) -> None:
@@ -148,88 +126,70 @@ def _labels(labels: Any) -> None:
         raise InvalidRequest(f"a document's labels are at most {limits.MAX_LABEL_BYTES:,} bytes")
 
 
-def _joined(session: Any) -> None:
-    if type(session) is not list:
-        _session(session)
-    elif len(session) != 2:
+def joined(given: Any) -> None:
+    if type(given) is not list:
+        session(given)
+    elif len(given) != 2:
         raise InvalidRequest("a session is given as its id, or as its id and its prefix")
     else:
-        _session(session[0])
-        _prefix(session[1])
+        session(given[0])
+        prefix(given[1])
 
 
 def _fence(fence: Any) -> None:
     if type(fence) is not list or len(fence) != 2:
         raise InvalidRequest("a fence is a lock's name and its token")
-    _name(fence[0])
-    _token(fence[1])
+    name(fence[0])
+    token(fence[1])
 
 
-def _ttl(ttl_s: Any) -> None:
+def ttl(ttl_s: Any) -> None:
     if type(ttl_s) not in (int, float) or not limits.MIN_TTL_S <= ttl_s <= limits.MAX_TTL_S:
         raise InvalidRequest(f"ttl must be {limits.MIN_TTL_S} to {limits.MAX_TTL_S:.0f} seconds")
 
 
-def _conditions(conditions: Any) -> None:
-    _many("the conditions", check_key, kind=dict)(conditions)
-    for revision in conditions.values():
-        _revision(revision)
+def conditions(given: Any) -> None:
+    _many("the conditions", check_key, kind=dict)(given)
+    for expected in given.values():
+        revision(expected)
 
 
-def _changes(changes: Any) -> None:
-    _many("the changes", lambda change: _check_request(change, _CHANGES, "change"))(changes)
-    if len({change[1] for change in changes}) < len(changes):
+def changes(given: Any) -> None:
+    _many("the changes", lambda change: check_request(change, _CHANGES, "change"))(given)
+    if len({change[1] for change in given}) < len(given):
         raise InvalidRequest("a transaction can change each key only once")
 
 
-def _lock_value(value: Any) -> None:
-    check_value(value, limits.MAX_LOCK_VALUE_BYTES)
-
-
-_revision = _number("a revision")
-_session = _number("a session id", 1)
-_token = _number("a token")
-_position = _number("a position", 1)
-_at = _optional(_revision)
-_list_options = _options(
-    start=check_key, at=_revision, selector=selectors.parse, limit=_number("limit", 1)
-)
-_save_options = _options(
-    if_revision=_revision,
+key = check_key
+name = partial(check_key, what="a name")
+prefix = partial(check_key, what="a prefix", least=0)
+value = check_value
+lock_value = partial(check_value, max_bytes=limits.MAX_LOCK_VALUE_BYTES)
+revision = _number("a revision")
+at = _optional(revision)
+session = _number("a session id", 1)
+token = _number("a token")
+position = _number("a position", 1)
+start = _optional(position)
+keys = _many("the keys", key)
+values = _many("the records", value, 1)
+versions = _optional(_number("versions"))
+size = _optional(_number("a size"))
+fenced = _options(fence=_fence)
+deleting = _options(if_revision=revision, fence=_fence)
+saving = _options(
+    if_revision=revision,
     labels=_labels,
-    session=_joined,
+    session=joined,
     keep_session=_flag,
     fence=_fence,
-    draft=_optional(check_value),
+    draft=_optional(value),
 )
+listing = _options(start=key, at=revision, selector=selectors.parse, limit=_number("limit", 1))
+watching = _options(selector=selectors.parse, exact=_flag)
+tail = _options(wait=_flag, seen=revision)
 
-# For each verb: how many arguments it needs, and a check for each that it can take.
-_CHANGES: dict[str, tuple[int, list[Check]]] = {
-    "save": (2, [check_key, check_value, _options(labels=_labels, session=_joined)]),
-    "delete": (1, [check_key]),
-}
-_COMMANDS: dict[str, tuple[int, list[Check]]] = {
-    "save": (2, [check_key, check_value, _save_options]),
-    "delete": (1, [check_key, _options(if_revision=_revision, fence=_fence)]),
-    "transact": (2, [_conditions, _changes, _options(fence=_fence)]),
-    "retain": (2, [_optional(_number("versions")), _optional(_number("a size"))]),
-    "open_session": (1, [_ttl, _prefix]),
-    "renew": (1, [_session, _prefix]),
-    "close_session": (1, [_session, _prefix]),
-    "acquire": (2, [_name, _joined, _lock_value]),
-    "release": (2, [_name, _token]),
-    "append": (2, [_name, _many("the records", check_value, 1), _options(fence=_fence)]),
-    "trim": (2, [_name, _position]),
-}
-_QUERIES: dict[str, tuple[int, list[Check]]] = {
-    "read": (1, [check_key, _at]),
-    "read_many": (1, [_many("the keys", check_key), _at]),
-    "list": (1, [_prefix, _list_options]),
-    "history": (1, [check_key, _at]),
-    "draft": (2, [check_key, _revision]),
-    "watch": (2, [_prefix, _at, _options(selector=selectors.parse, exact=_flag)]),
-    "retention": (0, []),
-    "turn": (2, [_name, _token]),
-    "holder": (1, [_name, _token]),
-    "records": (2, [_name, _optional(_position), _options(wait=_flag, seen=_revision)]),
+_CHANGES: dict[str, Shape] = {
+    "save": (2, [key, value, _options(labels=_labels, session=joined)]),
+    "delete": (1, [key]),
 }

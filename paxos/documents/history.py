@@ -78,6 +78,9 @@ class History:
             "compacted": self.compacted,
         }
 
+    def tidy(self) -> None:
+        """A command that does nothing, because every batch ends with some trimming."""
+
     def untidy(self) -> bool:
         return self._overfull() or self._changes.has_run_below(self._unwanted)
 

@@ -5,6 +5,7 @@ from typing import Any
 from paxos import limits
 from paxos.documents.history import History
 from paxos.documents.page import Page
+from paxos.documents.queries import NO_OPTIONS, Options
 from paxos.documents.versions import Versions
 from paxos.errors import Compacted
 from paxos.machine.base import NotYet
@@ -39,10 +40,7 @@ class Logs:
             self._bounds.put(name.encode(), self._pack((kept, end)))
         return kept
 
-    def records(
-        self, name: str, start: int | None, options: dict[str, Any] | None = None
-    ) -> list[Any]:
-        options = options or {}
+    def records(self, name: str, start: int | None, options: Options = NO_OPTIONS) -> list[Any]:
         first, end = self._span(name)
         if options.get("seen", self._history.floor) < self._history.floor:
             message = f"the cluster was restored from a backup, so positions in {name!r} may differ"

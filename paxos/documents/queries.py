@@ -13,7 +13,8 @@ from paxos.documents.versions import Versions, decode
 from paxos.errors import InvalidRequest, NotFound, Unavailable
 from paxos.machine.base import NotYet
 
-_NONE: dict[str, Any] = {}
+Options = dict[str, Any]
+NO_OPTIONS: Options = {}
 
 
 class Queries:
@@ -46,7 +47,7 @@ class Queries:
             found.append(self._document(row, page) if row and row[VALUE] else None)
         return [at, found]
 
-    def listing(self, prefix: str, options: dict[str, Any] = _NONE) -> list[Any]:
+    def listing(self, prefix: str, options: Options = NO_OPTIONS) -> list[Any]:
         selector = selectors.parse(options.get("selector", ""))
         indexed = [each for each in selector.requirements if not each.negated]
         at, start = options.get("at"), options.get("start", "").encode()
@@ -97,7 +98,7 @@ class Queries:
                 return [found, row[REVISION]]
         return [found, None]
 
-    def watch(self, prefix: str, after: int | None, options: dict[str, Any] = _NONE) -> list[Any]:
+    def watch(self, prefix: str, after: int | None, options: Options = NO_OPTIONS) -> list[Any]:
         through = self._versions.revision
         if after is None:
             return [through, []]
@@ -125,6 +126,9 @@ class Queries:
         if not found:
             raise NotYet([through, []])
         return [through, found]
+
+    def retention(self) -> dict[str, int]:
+        return {"revision": self._versions.revision, **self._history.describe()}
 
     def _kept(self, at: int | None) -> int:
         latest = self._versions.revision

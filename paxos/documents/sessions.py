@@ -5,7 +5,7 @@ time has passed its deadline. It is confined to a prefix, which every command on
 that a command's text shows which keys it can reach.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import islice
 from math import ceil, inf
 from typing import Any
@@ -45,7 +45,15 @@ class _Session:
 
 
 class Sessions:
-    def __init__(self, state: State, versions: Versions, locks: Locks, history: History) -> None:
+    def __init__(
+        self,
+        state: State,
+        versions: Versions,
+        locks: Locks,
+        history: History,
+        now: Callable[[], float],
+    ) -> None:
+        self._now = now  # The cluster's time, as of the batch being applied.
         self._sessions = state.table("sessions")
         self._timers = state.table("timers")  # deadline + session
         self._owned = state.table("owned")  # session + key
@@ -56,15 +64,15 @@ class Sessions:
         self._quiet_until_ms = 0.0  # No deadline is earlier. Only a hint, and not replicated.
         self.vanished: list[str] = []  # Documents and locks that ended with a session.
 
-    def open(self, now: float, ttl_s: float, prefix: str = "") -> int:
+    def open(self, ttl_s: float, prefix: str = "") -> int:
         session = _Session(self._versions.next_revision(), ttl_s, prefix)
-        self._wind(session, now)
+        self._wind(session)
         return session.id
 
-    def renew(self, now: float, session_id: int, prefix: str = "") -> None:
+    def renew(self, session_id: int, prefix: str = "") -> None:
         session = self._live([session_id, prefix])
         self._timers.delete(session.timer)
-        self._wind(session, now)
+        self._wind(session)
 
     def close(self, session_id: int, prefix: str = "") -> None:
         if self._sessions.get(ordinal(session_id)):
@@ -76,10 +84,10 @@ class Sessions:
             self._quiet_until_ms = int.from_bytes(first[0][:8]) if first else inf
         return now * 1000 >= self._quiet_until_ms
 
-    def expire(self, now: float) -> None:
+    def expire(self) -> None:
         """End some of the sessions that are due. If more remain, the leader asks again."""
         allowance = limits.MAX_BULK_ITEMS
-        due = self._timers.scan(b"", ordinal(int(now * 1000) + 1))
+        due = self._timers.scan(b"", ordinal(int(self._now() * 1000) + 1))
         for timer, _ in list(islice(due, allowance)):
             session = self._get(int.from_bytes(timer[8:]))
             self._end(session)
@@ -87,7 +95,7 @@ class Sessions:
             if allowance <= 0:
                 return
 
-    def revoke_all(self, now: float) -> None:
+    def revoke_all(self) -> None:
         """After a restore. A client may trust its lock for one more TTL, so its place is kept."""
         for _, stored in list(self._sessions.scan(b"", b"\xff")):
             session = _Session(*unpack(stored))
@@ -95,7 +103,7 @@ class Sessions:
                 self._drop_documents(session)
                 session.documents = 0
                 self._timers.delete(session.timer)
-                self._wind(session, now)
+                self._wind(session)
             else:
                 self._end(session)
 
@@ -142,8 +150,8 @@ class Sessions:
         session.documents += change
         self._put(session)
 
-    def _wind(self, session: _Session, now: float) -> None:
-        session.deadline_ms = ceil((now + session.ttl_s) * 1000)
+    def _wind(self, session: _Session) -> None:
+        session.deadline_ms = ceil((self._now() + session.ttl_s) * 1000)
         self._quiet_until_ms = min(self._quiet_until_ms, session.deadline_ms)
         self._timers.put(session.timer, b"")
         self._put(session)

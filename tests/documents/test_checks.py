@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from paxos import CommandFailed, InvalidRequest, PaxosError, limits
 from paxos.documents import checks
 from paxos.documents.store import DocumentStore
+from paxos.documents.verbs import CLIENT_COMMANDS, QUERIES
 from paxos.machine.base import NotYet
 
 NIL = b"\xc0"
@@ -91,7 +92,7 @@ def test_whatever_passes_the_checks_can_be_applied_or_answered(store):
     passed = set()
 
     def attempt(request):
-        is_command = request[0] in checks._COMMANDS
+        is_command = request[0] in CLIENT_COMMANDS
         try:
             (store.machine.check if is_command else store.machine.check_query)(request)
         except InvalidRequest:
@@ -104,7 +105,7 @@ def test_whatever_passes_the_checks_can_be_applied_or_answered(store):
         except (PaxosError, NotYet) as error:
             assert not isinstance(error, CommandFailed), request
 
-    verbs = [*checks._COMMANDS, *checks._QUERIES]
+    verbs = [*CLIENT_COMMANDS, *QUERIES]
 
     @settings(max_examples=400, derandomize=True, deadline=None, database=None)
     @given(ARGUMENTS, ARGUMENTS)

@@ -1,7 +1,7 @@
 import re
 from pathlib import Path
 
-from paxos.documents import checks
+from paxos.documents.verbs import CLIENT_COMMANDS, QUERIES
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -16,4 +16,4 @@ def test_the_examples_run_as_written(cluster):
 
 def test_every_verb_is_in_the_table():
     verbs = re.findall(r"^\| `(\w+)` \|", (DOCS / "commands.md").read_text(), re.MULTILINE)
-    assert verbs == [*checks._COMMANDS, *checks._QUERIES]
+    assert verbs == [*CLIENT_COMMANDS, *QUERIES]

@@ -5,7 +5,7 @@ from click.testing import CliRunner
 
 from paxos import Forbidden, PaxosError
 from paxos.cli.certs import certs
-from paxos.documents import checks
+from paxos.documents import verbs
 from support.cluster import Cluster
 from support.fronts import run_story
 
@@ -92,8 +92,8 @@ def allowed(method, *arguments):
 
 
 def test_the_tables_here_are_complete():
-    assert {each[0] for each in commands("k")} | {"retain"} == set(checks._COMMANDS)
-    assert {each[0] for each in queries("k")} | {"retention"} == set(checks._QUERIES)
+    assert {each[0] for each in commands("k")} | {"retain"} == set(verbs.CLIENT_COMMANDS)
+    assert {each[0] for each in queries("k")} | {"retention"} == set(verbs.QUERIES)
 
 
 @pytest.mark.parametrize("holder", ["a", "admin", "writer", "reader", "app-writer", "app-reader"])

@@ -1,0 +1,194 @@
+"""Every verb of the document store, each described once.
+
+The functions in an entry are called with the request's arguments, after those have passed their
+checks. `StateMachine` says what `touches`, `scope`, `reach` and `weight` mean.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from attrs import field, frozen
+
+from paxos.documents import checks as arg
+from paxos.documents.drafts import Drafts
+from paxos.documents.history import History
+from paxos.documents.locks import Locks
+from paxos.documents.logs import Logs
+from paxos.documents.queries import NO_OPTIONS, Options, Queries
+from paxos.documents.sessions import Joined, Sessions
+from paxos.documents.writes import Writes, options_of
+from paxos.machine.base import Scope
+
+
+@frozen
+class Verb:
+    """What a command and a query have in common."""
+
+    action: Callable[..., Any]  # A method of one of the store's parts.
+    checks: list[arg.Check]  # One for each argument. Those with a default in `action` are optional.
+    reach: Callable[..., Scope] = field(kw_only=True)
+    since: int = field(kw_only=True)  # The cluster version from which it may be used.
+
+    @property
+    def shape(self) -> arg.Shape:
+        return len(self.checks) - len(self.action.__defaults__ or ()), self.checks
+
+
+@frozen(kw_only=True)
+class Command(Verb):
+    """A verb that goes through the log."""
+
+    touches: Callable[..., Iterable[str] | None]
+    weight: Callable[..., int] = lambda *_: 0
+
+
+@frozen(kw_only=True)
+class Query(Verb):
+    """A verb that one replica answers."""
+
+    scope: Callable[..., Scope]
+    # New arguments for a waiting query. It is first given a revision up to which nothing changed.
+    resume: Callable[..., list[Any]] | None = None
+
+
+def _sweep(*_: object) -> int:
+    return 100  # A guess at the weight of deleting an unknown, but usually small, amount.
+
+
+def _all(*_: object) -> None:
+    """Any key. As a reach, it means that only an admin may ask."""
+
+
+def _no_keys(*_: object) -> list[Any]:
+    return []
+
+
+def _key(key: str, *_: object) -> list[Any]:
+    return [key]
+
+
+def _own(key: str, *_: object) -> str:
+    """The scope of a query about one key, lock or log."""
+    return key
+
+
+def _under(prefix: str, *_: object) -> Scope:
+    return [(prefix,)]
+
+
+def _session(ttl_or_id: float, prefix: str = "") -> Scope:
+    return (prefix,)
+
+
+def _joining(session: Joined) -> str:
+    """Adding to a session uses up its room, so it takes the right to the session's whole prefix."""
+    return "" if isinstance(session, int) else session[1]
+
+
+def _named_in(options: Options) -> list[str]:
+    fence = [options["fence"][0]] if "fence" in options else []
+    return [*fence, _joining(options["session"])] if "session" in options else fence
+
+
+def _named(key: str, value: object, options: Options = NO_OPTIONS) -> Scope:
+    return [key, *_named_in(options)]
+
+
+def _changed(conditions: object, changes: list[Any], *_: object) -> list[str]:
+    return [change[1] for change in changes]
+
+
+def _transacted(conditions: Options, changes: list[Any], options: Options = NO_OPTIONS) -> Scope:
+    sessions = [name for _, each in options_of(changes) for name in _named_in(each)]
+    return [*conditions, *_changed(conditions, changes), *_named_in(options), *sessions]
+
+
+def _watched(prefix: str, after: int | None, options: Options = NO_OPTIONS) -> str | tuple[str]:
+    return prefix if options.get("exact") else (prefix,)
+
+
+CLIENT_COMMANDS = {
+    "save": Command(
+        Writes.save, [arg.key, arg.value, arg.saving], touches=_key, reach=_named, since=1
+    ),
+    "delete": Command(
+        Writes.delete,
+        [arg.key, arg.deleting],
+        touches=_key,
+        reach=lambda key, options=NO_OPTIONS: [key, *_named_in(options)],
+        since=1,
+    ),
+    "transact": Command(
+        Writes.transact,
+        [arg.conditions, arg.changes, arg.fenced],
+        touches=_changed,
+        reach=_transacted,
+        weight=lambda conditions, changes, *_: len(changes),
+        since=1,
+    ),
+    "retain": Command(History.retain, [arg.versions, arg.size], touches=_all, reach=_all, since=1),
+    "open_session": Command(
+        Sessions.open, [arg.ttl, arg.prefix], touches=_no_keys, reach=_session, since=1
+    ),
+    "renew": Command(
+        Sessions.renew, [arg.session, arg.prefix], touches=_no_keys, reach=_session, since=1
+    ),
+    "close_session": Command(
+        Sessions.close,
+        [arg.session, arg.prefix],
+        touches=_all,
+        reach=_session,
+        weight=_sweep,
+        since=1,
+    ),
+    "acquire": Command(
+        Sessions.acquire,
+        [arg.name, arg.joined, arg.lock_value],
+        touches=_key,
+        reach=lambda name, session, *_: [name, _joining(session)],
+        since=1,
+    ),
+    "release": Command(Sessions.release, [arg.name, arg.token], touches=_key, reach=_key, since=1),
+    "append": Command(
+        Writes.append, [arg.name, arg.values, arg.fenced], touches=_key, reach=_named, since=1
+    ),
+    "trim": Command(
+        Logs.trim, [arg.name, arg.position], touches=_key, reach=_key, weight=_sweep, since=1
+    ),
+}
+# The leader proposes these two itself. A client may not send them.
+COMMANDS = CLIENT_COMMANDS | {
+    "expire": Command(Sessions.expire, [], touches=_all, reach=_all, since=1),
+    "tidy": Command(History.tidy, [], touches=_no_keys, reach=_all, since=1),
+}
+# An answer that names a revision, or is asked at one, has the whole store as its scope: a write
+# elsewhere may already have been acknowledged with a higher revision.
+QUERIES = {
+    "read": Query(
+        Queries.read,
+        [arg.key, arg.at],
+        scope=lambda key, *at: None if at else key,
+        reach=_key,
+        since=1,
+    ),
+    "read_many": Query(
+        Queries.read_many, [arg.keys, arg.at], scope=_all, reach=lambda keys, *_: [*keys], since=1
+    ),
+    "list": Query(Queries.listing, [arg.prefix, arg.listing], scope=_all, reach=_under, since=1),
+    "history": Query(Queries.history, [arg.key, arg.at], scope=_own, reach=_key, since=1),
+    "draft": Query(Drafts.read, [arg.key, arg.revision], scope=_own, reach=_key, since=1),
+    "watch": Query(
+        Queries.watch,
+        [arg.prefix, arg.at, arg.watching],
+        scope=lambda key, after, *rest: None if after is None else _watched(key, after, *rest),
+        reach=lambda *arguments: [_watched(*arguments)],
+        resume=lambda unchanged, key, after, *rest: [key, max(after, unchanged), *rest],
+        since=1,
+    ),
+    "retention": Query(Queries.retention, [], scope=_all, reach=_no_keys, since=1),
+    "turn": Query(Locks.turn, [arg.name, arg.token], scope=_own, reach=_key, since=1),
+    "holder": Query(Locks.holder, [arg.name, arg.token], scope=_own, reach=_key, since=1),
+    "records": Query(
+        Logs.records, [arg.name, arg.start, arg.tail], scope=_own, reach=_key, since=1
+    ),
+}
