@@ -5,21 +5,18 @@ import math
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from paxos.client.base import BaseClient
 from paxos.client.core import CLOSED, Core
 from paxos.client.forks import blank_out, on_fork
 from paxos.client.link import HUNG_UP, Listener
-from paxos.client.operation import Call, Sleep, Steps, StreamSteps
-from paxos.client.stream import AsyncStream
+from paxos.client.operation import AsyncioRunner, Call, Sleep, Steps
 from paxos.errors import PaxosError, Unavailable
 from paxos.formats.address import Address
 
-T = TypeVar("T")
 
-
-class AsyncClient(BaseClient):
+class AsyncClient(BaseClient, AsyncioRunner):
     """Concurrent calls share frames."""
 
     _core: Core
@@ -100,9 +97,6 @@ class AsyncClient(BaseClient):
 
     # A coroutine that only awaited another would add to the cost of every call.
     _run = _method(lambda self, steps: steps)
-
-    def _iterate(self, start: Callable[..., StreamSteps[T]]) -> AsyncStream[T]:
-        return AsyncStream(self, start)
 
     def _spawn(self, steps: Steps[None]) -> Callable[[], object]:
         if not self._at_home():

@@ -39,13 +39,12 @@ class BaseClient(Documents, Coordination):
         self.timeout = timeout
         self.random = SystemRandom()  # has no state for a forked child to share
         self._credentials = None if tls_dir is None else _load_credentials(tls_dir)
-        self._closed = False
         self._leases = set()
         self._trust = Trust(self.timeout)
         self._prepare()
 
     def _prepare(self) -> None:
-        raise NotImplementedError
+        """Set up whatever this kind of client adds."""
 
     def _new_core(self, clock: Clock, connect: Connect) -> Core:
         core = Core(

@@ -1,7 +1,7 @@
 """The blocking client. Each call does its I/O on the caller's thread, over a pooled connection."""
 
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
@@ -11,17 +11,14 @@ from typing import Any, Self, TypeVar
 from paxos.client.base import BaseClient
 from paxos.client.channel import Channel, in_thread
 from paxos.client.core import CLOSED
-from paxos.client.operation import Call, Flag, Sleep, Steps, StreamSteps
-from paxos.client.stream import BlockingStream
+from paxos.client.operation import BlockingRunner, Call, Flag, Sleep, Steps
 from paxos.errors import PaxosError, Unavailable
 
 T = TypeVar("T")
 
 
-class Client(BaseClient):
+class Client(BaseClient, BlockingRunner):
     """Safe across threads, and after `fork`."""
-
-    _blocks = True
 
     def _prepare(self) -> None:
         self._idle: list[Channel] = []
@@ -98,9 +95,6 @@ class Client(BaseClient):
         except StopIteration as end:
             value: T = end.value
             return value
-
-    def _iterate(self, start: Callable[..., StreamSteps[T]]) -> BlockingStream[T]:
-        return BlockingStream(self, start)
 
     def _spawn(self, steps: Steps[None]) -> object:
         return in_thread("paxos-session", partial(self._run, steps))

@@ -6,20 +6,21 @@ from contextlib import suppress
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from paxos.client.caller import Caller
-from paxos.client.documents import decode_value, encode_value
 from paxos.client.exits import after_block, watched_exit
-from paxos.client.lease import Callback, Lease, mourned
+from paxos.client.lease import Callback, Lease, LeaseOwner, mourned
 from paxos.client.operation import (
+    BlockingRunner,
     Emit,
-    Front,
     Read,
     Sleep,
     Steps,
     StreamSteps,
+    TwistedRunner,
     Write,
     operation,
-    stream,
 )
+from paxos.client.stored import decode_value, encode_value
+from paxos.client.stream import stream
 from paxos.errors import Conflict, InvalidRequest, LockLost, NotFound, PaxosError, Unavailable
 from paxos.limits import LONG_POLL_S
 
@@ -34,7 +35,7 @@ class _Held(Generic[L]):
     Below, `scoped` says that the call comes from such a block.
     """
 
-    _front: Front
+    _runner: LeaseOwner
 
     def _new(self, scoped: bool) -> L:
         raise NotImplementedError
@@ -47,7 +48,7 @@ class _Held(Generic[L]):
         raise NotImplementedError
 
     def __enter__(self) -> Self:
-        if not self._front._blocks:
+        if not isinstance(self._runner, BlockingRunner):
             raise TypeError("this client does not block: use `async with`")
         return self._take(scoped=True)  # type: ignore[no-any-return]
 
@@ -56,7 +57,7 @@ class _Held(Generic[L]):
         self._leave(scoped=True)
 
     async def __aenter__(self) -> Self:
-        if self._front._blocks:
+        if isinstance(self._runner, BlockingRunner):
             raise TypeError("this client blocks: use a plain `with`")
         return await self._take(scoped=True)  # type: ignore[no-any-return]
 
@@ -68,7 +69,7 @@ class _Held(Generic[L]):
         if scoped:
             lease.guard = after_block(self, lease.drop)
         try:
-            return self._front._run(self._taking(lease))
+            return self._runner._run(self._taking(lease))
         except BaseException:  # a signal can strike between the steps, or after the last
             lease.drop()
             raise
@@ -91,7 +92,7 @@ class _Held(Generic[L]):
         except BaseException:  # from a signal, which must not leave it held
             self._drop(scoped)
             raise
-        return self._front._run(_leaving(lease))
+        return self._runner._run(_leaving(lease))
 
 
 def _leaving(lease: Lease | None) -> Steps[None]:
@@ -102,8 +103,8 @@ def _leaving(lease: Lease | None) -> Steps[None]:
 class Session(_Held[Lease]):
     """Renewed in the background while open. Documents saved with `session=` end with it."""
 
-    def __init__(self, front: Front, lease: Lease) -> None:
-        self._front = front
+    def __init__(self, runner: LeaseOwner, lease: Lease) -> None:
+        self._runner = runner
         self.prefix = lease.prefix
         self.ttl = lease.ttl
         self._lease = lease
@@ -132,7 +133,7 @@ class Session(_Held[Lease]):
         (self._lease.on_lost if self._opened else self._on_lost.append)(Callback.of(callback))
 
     def _new(self, scoped: bool) -> Lease:
-        return Lease(self._front, self.ttl, self.prefix)
+        return Lease(self._runner, self.ttl, self.prefix)
 
     def _begin(self, lease: Lease) -> Steps[None]:
         if self._opened or not _admit(lease, self._openers):
@@ -183,15 +184,15 @@ class Lock(_Held[_Hold]):
     """
 
     def __init__(
-        self, front: Front, name: str, ttl: float, wait: float | None, value: bytes
+        self, runner: LeaseOwner, name: str, ttl: float, wait: float | None, value: bytes
     ) -> None:
         if wait is not None and not (isinstance(wait, int | float) and wait >= 0):
             raise InvalidRequest(f"wait is a number of seconds or None, not {wait!r}")
-        self._front = front
+        self._runner = runner
         self.name = name
         self._wait_s = math.inf if wait is None else wait
         self._value = value
-        self._holder = self._latest = _Hold(front, ttl, name)
+        self._holder = self._latest = _Hold(runner, ttl, name)
         self._inside: set[_Hold] = set()
         self._on_lost: list[Callback] = []  # for the next hold
 
@@ -208,7 +209,7 @@ class Lock(_Held[_Hold]):
 
     @property
     def session(self) -> Session:
-        return Session(self._front, self._meant())
+        return Session(self._runner, self._meant())
 
     @property
     def lost(self) -> bool:
@@ -237,7 +238,7 @@ class Lock(_Held[_Hold]):
             own = self._holder  # its callback acts for it, whatever context that was given in
         if own and own.lost and (not own.scoped or own.caller.is_running()):
             own.drop()  # to ask again is to give up the hold that was lost
-        hold = _Hold(self._front, self._latest.ttl, self.name)
+        hold = _Hold(self._runner, self._latest.ttl, self.name)
         hold.caller, hold.scoped = Caller.this(), scoped
         if own and own.caller is hold.caller:
             hold.blocks = own.blocks
@@ -248,10 +249,10 @@ class Lock(_Held[_Hold]):
 
     def _begin(self, hold: _Hold) -> Steps[None]:
         holder = self._holder
-        one_job = hold.scoped or holder.scoped or not self._front._has_callbacks
+        one_job = hold.scoped or holder.scoped or not isinstance(self._runner, TwistedRunner)
         if holder.holding and one_job and holder.caller.is_running():
             raise InvalidRequest(f"this thread or task already holds the lock {self.name!r}")
-        give_up_at = self._front._now() + self._wait_s
+        give_up_at = self._runner._now() + self._wait_s
         try:
             yield from hold.open()
             hold.token = yield Write(["acquire", self.name, [hold.id, self.name], self._value])
@@ -275,7 +276,7 @@ class Lock(_Held[_Hold]):
         while not (hold.lost or hold.dropped):
             if held and _admit(hold, self._inside):
                 return
-            left_s = give_up_at - self._front._now()
+            left_s = give_up_at - self._runner._now()
             if left_s <= 0:
                 holder = None if held else (yield Read(["holder", self.name]))
                 if not (held := bool(holder and holder[0] == hold.token)):
@@ -283,7 +284,7 @@ class Lock(_Held[_Hold]):
             elif held:  # One who shares this object has lost the lock, and is still inside.
                 yield Sleep(DOORWAY_POLL_S)
             else:
-                patient = left_s > self._front.timeout + LONG_POLL_S
+                patient = left_s > self._runner.timeout + LONG_POLL_S
                 with suppress(Unavailable):  # the session decides when to give up
                     held = yield Read(turn, patient=patient, timeout_s=None if patient else left_s)
         raise self._expired()
@@ -310,7 +311,7 @@ class Leader(NamedTuple):
     value: Any
 
 
-class Coordination(Front):
+class Coordination(LeaseOwner):
     def session(self, ttl: float = 10.0, *, prefix: str = "") -> Session:
         """A session, not yet open, that outlives its client by about `ttl` seconds.
 

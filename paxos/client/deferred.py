@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Awaitable, Callable
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any, Self, TypeVar
 
 from twisted.internet.defer import CancelledError, Deferred
@@ -12,11 +12,10 @@ from twisted.logger import Logger
 from twisted.python.failure import Failure
 
 from paxos.client.base import BaseClient
-from paxos.client.core import CLOSED, Core
-from paxos.client.forks import blank_out, on_fork
+from paxos.client.core import CLOSED, Core, Done
+from paxos.client.forks import Inheritable, blank_out, on_fork
 from paxos.client.link import Listener
-from paxos.client.operation import Call, Sleep, Steps, StreamSteps
-from paxos.client.stream import AsyncStream
+from paxos.client.operation import Call, Sleep, Steps, TwistedRunner
 from paxos.errors import PaxosError, Unavailable
 from paxos.formats.address import Address
 from paxos.host import Clock
@@ -27,14 +26,10 @@ T = TypeVar("T")
 log = Logger()
 
 
-class TwistedClient(BaseClient):
+class TwistedClient(BaseClient, TwistedRunner):
     """Methods return Deferreds. Concurrent calls share frames."""
 
-    _has_callbacks = True
-
-    def _prepare(self) -> None:
-        """Everything waits for the first call: twistd builds its services before it forks."""
-
+    # These two wait for the first call, because twistd builds its services before it forks.
     @cached_property
     def _clock(self) -> Clock:
         return _steady_clock()
@@ -58,12 +53,23 @@ class TwistedClient(BaseClient):
         self._core.close()
 
     def _run(self, steps: Steps[T]) -> Deferred[T]:
-        run = _Run(self, steps)
+        run = _Run(steps, self._perform, self._withdraw)
         run.resume(None, None)
         return run.outcome
 
-    def _iterate(self, start: Callable[..., StreamSteps[T]]) -> AsyncStream[T]:
-        return AsyncStream(self, start)
+    def _perform(self, step: Call | Sleep, done: Done) -> None:
+        if isinstance(step, Sleep):
+            _sleep(
+                step, self._clock, lambda: done(Unavailable(CLOSED) if self._closed else None, None)
+            )
+            return
+        try:
+            self._core.submit(step, done)
+        except PaxosError as refusal:
+            done(refusal, None)
+
+    def _withdraw(self, call: Call) -> None:
+        self._core.withdraw(call)
 
     def _spawn(self, steps: Steps[None]) -> Callable[[], object]:
         return self._run(steps).addErrback(_report).cancel
@@ -78,7 +84,7 @@ class TwistedClient(BaseClient):
         endpoint: Any = HostnameEndpoint(_reactor(), *address)
         if self._credentials is not None:
             endpoint = wrapClientTLS(self._credentials.client_options(address.host), endpoint)
-        return _Link(listener, endpoint, self)
+        return _Link(listener, endpoint, self._clock, self)
 
     def _leave_parent(self) -> None:
         """The parent goes on with that core's calls, and its client id."""
@@ -94,11 +100,15 @@ def _report(failure: Failure) -> None:
 class _Run:
     """One operation in progress, with one Deferred however many steps it takes."""
 
-    __slots__ = ("_client", "_step", "_steps", "outcome")
+    __slots__ = ("_perform", "_step", "_steps", "_withdraw", "outcome")
 
-    def __init__(self, client: TwistedClient, steps: Steps[Any]) -> None:
-        self._client = client
-        self._steps = steps
+    def __init__(
+        self,
+        steps: Steps[Any],
+        perform: Callable[[Call | Sleep, Done], None],
+        withdraw: Callable[[Call], None],
+    ) -> None:
+        self._steps, self._perform, self._withdraw = steps, perform, withdraw
         self._step: Call | Sleep | None = None
         self.outcome: Deferred[Any] = Deferred(self._cancel)
 
@@ -110,56 +120,48 @@ class _Run:
             step = self._steps.send(result) if error is None else self._steps.throw(error)
         except StopIteration as stop:
             self.outcome.callback(stop.value)
-            return
         except Exception:
             self.outcome.errback()
-            return
-        self._step = step
-        if isinstance(step, Sleep):
-            self._sleep(step)
-            return
-        try:
-            self._client._core.submit(step, self.resume)
-        except PaxosError as refusal:
-            self.resume(refusal, None)
-
-    def _sleep(self, step: Sleep) -> None:
-        clock = self._client._clock
-        # A timer cannot be cancelled, so it holds only this, which is emptied on waking.
-        asleep = [self]
-
-        def wake() -> None:
-            step.until.wakers.discard(wake_soon)
-            if asleep:
-                run = asleep.pop()
-                run.resume(Unavailable(CLOSED) if run._client._closed else None, None)
-
-        def wake_soon() -> None:
-            clock.call_later(0, wake)
-
-        if step.delay_s < math.inf:
-            clock.call_later(step.delay_s, wake)
-        step.until.listen(wake_soon)
+        else:
+            self._step = step
+            self._perform(step, self.resume)
 
     def _cancel(self, outcome: Deferred[Any]) -> None:
         """The caller hears at once; whatever the operation has to undo goes on behind it."""
         if isinstance(self._step, Call):
-            self._client._core.withdraw(self._step)
-        undoing = _Run(self._client, self._steps)
+            self._withdraw(self._step)
+        undoing = _Run(self._steps, self._perform, self._withdraw)
         undoing.outcome.addErrback(lambda cancelled: None)
         undoing.resume(CancelledError(), None)
+
+
+def _sleep(step: Sleep, clock: Clock, woken: Callable[[], object]) -> None:
+    # A timer cannot be cancelled. This is emptied on waking, so that the timer keeps nothing alive.
+    asleep = [woken]
+
+    def wake() -> None:
+        step.until.wakers.discard(wake_soon)
+        if asleep:
+            asleep.pop()()
+
+    wake_soon = partial(clock.call_later, 0, wake)
+    if step.delay_s < math.inf:
+        clock.call_later(step.delay_s, wake)
+    step.until.listen(wake_soon)
 
 
 class _Link(Protocol):
     transport: Any
 
-    def __init__(self, listener: Listener, endpoint: Any, client: TwistedClient) -> None:
+    def __init__(
+        self, listener: Listener, endpoint: Any, clock: Clock, client: Inheritable
+    ) -> None:
         self._client = client
         self._listener: Listener | None = listener  # None once closed
         self._connecting = endpoint.connect(Factory.forProtocol(lambda: self))
         # It can fail at once, and the core must not hear before it has the link.
         self._connecting.addErrback(
-            lambda failure: client._clock.call_later(0, lambda: self.connectionLost(failure))
+            lambda failure: clock.call_later(0, lambda: self.connectionLost(failure))
         )
 
     def connectionMade(self) -> None:

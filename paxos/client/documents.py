@@ -7,18 +7,9 @@ from typing import Any, NamedTuple, Protocol
 
 from paxos import limits
 from paxos.client.edits import LONGEST_PAUSE_S, merged_save, read_or_none, replace, retried
-from paxos.client.operation import (
-    Emit,
-    Front,
-    Read,
-    Sleep,
-    Steps,
-    StreamSteps,
-    Write,
-    operation,
-    stream,
-)
+from paxos.client.operation import Emit, Read, Runner, Sleep, Steps, StreamSteps, Write, operation
 from paxos.client.stored import Document, decode_document, decode_value, encode_value
+from paxos.client.stream import stream
 from paxos.errors import InvalidRequest, NotFound, OutcomeUnknown, PaxosError, Unavailable
 
 __all__ = ["Document", "Documents", "Record", "decode_value", "encode_value"]
@@ -66,20 +57,7 @@ def _keys(keys: Iterable[str]) -> list[str]:
     return list(keys)
 
 
-def _poll(front: Documents, query: object) -> Steps[Any]:
-    """A long poll that outlasts any outage, since its position says where to resume."""
-    while True:
-        try:
-            return (yield Read(query, patient=True))
-        except Unavailable:
-            if front._closed:
-                raise
-            yield Sleep(front.random.uniform(0, 2 * LONGEST_PAUSE_S))
-
-
-class Documents(Front):
-    _closed = False
-
+class Documents(Runner):
     @operation
     def save(
         self,
@@ -224,7 +202,7 @@ class Documents(Front):
             after = latest
         while True:
             yield Emit([decode_document(*row) for row in rows], (after, ()))
-            after, rows = yield from _poll(self, ("watch", prefix, after, options))
+            after, rows = yield from self._poll(("watch", prefix, after, options))
 
     @operation
     def retention(self) -> Steps[dict[str, int]]:
@@ -259,7 +237,7 @@ class Documents(Front):
             if position >= end and not follow:
                 return
             query = ("records", log, position, {"wait": follow, "seen": seen})
-            seen, _, values, _ = (yield from _poll(self, query)) if follow else (yield Read(query))
+            seen, _, values, _ = (yield from self._poll(query)) if follow else (yield Read(query))
 
     @operation
     def trim(self, log: str, before: int) -> Steps[int]:
@@ -277,6 +255,16 @@ class Documents(Front):
             if kept >= before or kept == first:
                 return kept
             first = kept
+
+    def _poll(self, query: object) -> Steps[Any]:
+        """A long poll that outlasts any outage, since its position says where to resume."""
+        while True:
+            try:
+                return (yield Read(query, patient=True))
+            except Unavailable:
+                if self._closed:
+                    raise
+                yield Sleep(self.random.uniform(0, 2 * LONGEST_PAUSE_S))
 
     # Last, because from here on it hides the built-in of the same name.
     @stream

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from paxos import limits
-from paxos.client.operation import Front, Read, Sleep, Steps, Write
+from paxos.client.operation import Read, Runner, Sleep, Steps, Write
 from paxos.client.stored import Document, decode_document, decode_value, encode_value, value_as_read
 from paxos.errors import Compacted, Conflict, InvalidRequest, NotFound
 
@@ -19,14 +19,14 @@ def read_or_none(key: str) -> Steps[Document | None]:
         return None
 
 
-def retried(front: Front, attempt: Callable[[], Steps[int]]) -> Steps[int]:
+def retried(runner: Runner, attempt: Callable[[], Steps[int]]) -> Steps[int]:
     """Repeat a conditional save while it loses races, until the client's time-out."""
-    deadline = front._now() + front.timeout
+    deadline = runner._now() + runner.timeout
     pause_s = _FIRST_PAUSE_S
     while not (revision := (yield from attempt())):
-        if front._now() >= deadline:
-            raise Conflict(f"others kept changing the document for {front.timeout:g} seconds")
-        yield Sleep(front.random.uniform(0, pause_s))
+        if runner._now() >= deadline:
+            raise Conflict(f"others kept changing the document for {runner.timeout:g} seconds")
+        yield Sleep(runner.random.uniform(0, pause_s))
         pause_s = min(2 * pause_s, LONGEST_PAUSE_S)
     return revision
 

@@ -16,7 +16,7 @@ from contextvars import Context, ContextVar, copy_context
 from typing import NamedTuple, Self
 
 from paxos.client.core import CLOSED
-from paxos.client.operation import Flag, Front, Sleep, Steps, Write
+from paxos.client.operation import Flag, Runner, Sleep, Steps, Write
 from paxos.errors import InvalidRequest, LockLost, OutcomeUnknown, PaxosError, Unavailable
 
 TRUSTED_SHARE = 0.95  # of a time to live: clocks may run at slightly different rates
@@ -42,12 +42,19 @@ class Callback(NamedTuple):
         return cls(function, copy_context())
 
 
+class LeaseOwner(Runner):
+    """A client that has sessions."""
+
+    _leases: set["Lease"]  # those that the cluster may still have
+    _closing = False  # its sessions are over, though it may still be telling the cluster
+
+
 class Lease:
     id: int
     guard: object  # drops it when its `with` block is over
 
-    def __init__(self, front: Front, ttl: float, prefix: str) -> None:
-        self._front = front
+    def __init__(self, runner: LeaseOwner, ttl: float, prefix: str) -> None:
+        self._runner = runner
         self.ttl = ttl
         self.prefix = prefix
         self.state = "new"  # then "open", then "closed" or "lost"
@@ -66,9 +73,9 @@ class Lease:
 
     @property
     def lost(self) -> bool:
-        front = self._front
+        runner = self._runner
         if self.state == "open" and (
-            front._closing or front._now() >= self._trusted_until or self.inherited
+            runner._closing or runner._now() >= self._trusted_until or self.inherited
         ):
             self.state = "lost"
         return self.state == "lost"
@@ -95,24 +102,24 @@ class Lease:
     def _call(self, function: Callable[[], object]) -> None:
         mourned.set(self)
         if inspect.isawaitable(result := function()):
-            self._front._spawn_awaitable(result)
+            self._runner._spawn_awaitable(result)
 
     def open(self) -> Steps[None]:
-        front = self._front
-        sent_at = front._now()
+        runner = self._runner
+        sent_at = runner._now()
         self.id = yield Write(["open_session", self.ttl, self.prefix])
-        if front._now() - sent_at > self.ttl / RENEWALS_PER_TTL:
+        if runner._now() - sent_at > self.ttl / RENEWALS_PER_TTL:
             # Opening waited out an election, say. Nothing depends on the session yet.
-            sent_at = front._now()
+            sent_at = runner._now()
             yield Write(["renew", self.id, self.prefix])
-        front._leases.add(self)
-        if front._closing:
+        runner._leases.add(self)
+        if runner._closing:
             raise Unavailable(CLOSED)
         if self.dropped:
             raise LockLost("the session was closed while it was opening")
         self._trusted_until = sent_at + self.ttl * TRUSTED_SHARE
         self.state = "open"
-        front._spawn(self._keep(sent_at))
+        runner._spawn(self._keep(sent_at))
 
     def lose(self) -> None:
         if self.state == "open":
@@ -136,7 +143,7 @@ class Lease:
         if self.inherited or not hasattr(self, "id"):
             return True
         try:
-            yield from self._close(min(FAREWELL_S, self._front.timeout) if briefly else None)
+            yield from self._close(min(FAREWELL_S, self._runner.timeout) if briefly else None)
         except (Unavailable, OutcomeUnknown):
             return False
         return True
@@ -144,7 +151,7 @@ class Lease:
     def _close(self, timeout_s: float | None) -> Steps[None]:
         if not self._ended.is_set:
             yield Write(["close_session", self.id, self.prefix], timeout_s)
-            self._front._leases.discard(self)
+            self._runner._leases.discard(self)
             self._ended.set()
 
     def _keep(self, sent_at: float) -> Steps[None]:
@@ -155,10 +162,10 @@ class Lease:
             yield Sleep(HEAD_START_S, self._ended)
             if self.dropped and not self.inherited:
                 yield from self._close(self.ttl)
-        self._front._leases.discard(self)
+        self._runner._leases.discard(self)
 
     def _renew(self, sent_at: float) -> Steps[None]:
-        now = self._front._now
+        now = self._runner._now
         try:
             while True:
                 yield Sleep(max(0, sent_at + self.ttl / RENEWALS_PER_TTL - now()), self._stop)

@@ -1,4 +1,4 @@
-"""A connection to a node, as each front provides it."""
+"""A connection to a node, as each client provides it."""
 
 from collections.abc import Callable
 from typing import Protocol

@@ -1,6 +1,6 @@
 """Write an operation once, as a generator, and get it in all three clients.
 
-    class Counters(Front):
+    class Counters(Runner):
         @operation
         def add(self, name: str) -> Steps[int]:
             total: int = yield Write(["add", name])
@@ -8,15 +8,12 @@
 
 Each `yield` gives back the call's result or raises its error. One operation uses another with
 `yield from Counters.add.steps(self, name)`.
-
-A `@stream` only reads, and also yields `Emit(items, place)`. If an exception ends it, it is called
-again with the last place as `_place`, and must go on from there.
 """
 
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Iterator
-from functools import partial, wraps
+from functools import wraps
 from random import Random
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
@@ -26,12 +23,6 @@ from paxos.net.clock import steady_now
 
 if TYPE_CHECKING:
     from twisted.internet.defer import Deferred
-
-    from paxos.client.aio import AsyncClient
-    from paxos.client.blocking import Client
-    from paxos.client.deferred import TwistedClient
-    from paxos.client.lease import Lease
-    from paxos.client.stream import AsyncStream
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -152,16 +143,12 @@ def until_emit(steps: StreamSteps[T]) -> Steps[Emit[T] | None]:
     return step
 
 
-class Front:
-    """What an operation may use of its client."""
+class Runner:
+    """Runs operations. Its underscored names are hidden from programs, but not from operations."""
 
     timeout: float
     random: Random
-    _leases: set[Lease]  # those that the cluster may still have
-    _closing = False  # its sessions are over, though it may still be telling the cluster
-    _closed: bool
-    _blocks = False
-    _has_callbacks = False  # so calls from one context may belong to different jobs
+    _closed = False
 
     def _now(self) -> float:
         """Seconds on a clock that never steps, and counts a suspension where it can."""
@@ -179,16 +166,25 @@ class Front:
         raise NotImplementedError
 
     def _stream(self, steps: StreamSteps[Any]) -> Any:
+        """Only a runner of none of the three kinds below defines this."""
         raise NotImplementedError
-
-    def _iterate(self, start: Callable[..., StreamSteps[Any]]) -> Any:
-        """A front whose streams outlast exceptions keeps `start`, to call it again."""
-        return self._stream(start())
 
     @staticmethod
     def _method(steps: Callable[..., Steps[Any]]) -> Callable[..., Any]:
-        """The method that runs `steps` in this front's manner."""
+        """The method that runs `steps` in this runner's manner."""
         return lambda self, *args, **kwargs: self._run(steps(self, *args, **kwargs))
+
+
+class BlockingRunner(Runner):
+    """Its operations return their results."""
+
+
+class AsyncioRunner(Runner):
+    """Its operations are coroutines."""
+
+
+class TwistedRunner(Runner):
+    """Its operations return Deferreds, so calls from one context may belong to different jobs."""
 
 
 class operation(Generic[P, T]):
@@ -199,43 +195,17 @@ class operation(Generic[P, T]):
         self.__doc__ = steps.__doc__
 
     @overload
-    def __get__(self, front: None, owner: type) -> Self: ...
+    def __get__(self, runner: None, _: type) -> Self: ...
     @overload
-    def __get__(self, front: Client, owner: type) -> Callable[P, T]: ...
+    def __get__(self, runner: BlockingRunner, _: type) -> Callable[P, T]: ...
     @overload
-    def __get__(self, front: AsyncClient, owner: type) -> Callable[P, Coroutine[Any, Any, T]]: ...
+    def __get__(self, runner: AsyncioRunner, _: type) -> Callable[P, Coroutine[Any, Any, T]]: ...
     @overload
-    def __get__(self, front: TwistedClient, owner: type) -> Callable[P, Deferred[T]]: ...
-    def __get__(self, front: Any, owner: type) -> Any:
-        if front is None:
+    def __get__(self, runner: TwistedRunner, _: type) -> Callable[P, Deferred[T]]: ...
+    def __get__(self, runner: Any, _: type) -> Any:
+        if runner is None:
             return self
-        method: Any = wraps(self.steps)(front._method(self.steps))
+        method: Any = wraps(self.steps)(runner._method(self.steps))
         # From now on the client's class has a plain method, and this is not called again.
-        setattr(type(front), self.steps.__name__, method)
-        return method.__get__(front)
-
-
-class stream(Generic[P, T]):
-    """A method that returns an iterator, or an `AsyncStream`, according to its client."""
-
-    def __init__(self, steps: Callable[Concatenate[Any, P], StreamSteps[T]]) -> None:
-        self.steps = steps
-        self.__doc__ = steps.__doc__
-
-    @overload
-    def __get__(self, front: None, owner: type) -> Self: ...
-    @overload
-    def __get__(self, front: Client, owner: type) -> Callable[P, Iterator[T]]: ...
-    @overload
-    def __get__(
-        self, front: AsyncClient | TwistedClient, owner: type
-    ) -> Callable[P, AsyncStream[T]]: ...
-    def __get__(self, front: Any, owner: type) -> Any:
-        if front is None:
-            return self
-
-        @wraps(self.steps)
-        def method(*args: Any, **kwargs: Any) -> Any:
-            return front._iterate(partial(self.steps, front, *args, **kwargs))
-
-        return method
+        setattr(type(runner), self.steps.__name__, method)
+        return method.__get__(runner)

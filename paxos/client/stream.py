@@ -1,19 +1,35 @@
-"""A listing or a watch. After any exception or cancellation, it goes on where it was."""
+"""Listings and watches. After any exception or cancellation, one goes on where it was.
+
+A `@stream` is an operation that only reads, and also yields `Emit(items, place)`. If an exception
+ends it, it is called again with the last place as `_place`, and must go on from there.
+"""
 
 import math
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from typing import Any, Generic, Self, TypeVar
+from functools import partial, wraps
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
-from paxos.client.operation import Flag, Front, Sleep, Steps, StreamSteps, until_emit
+from paxos.client.operation import (
+    AsyncioRunner,
+    BlockingRunner,
+    Flag,
+    Runner,
+    Sleep,
+    Steps,
+    StreamSteps,
+    TwistedRunner,
+    until_emit,
+)
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 
 class _Stream(Generic[T]):
-    def __init__(self, front: Front, start: Callable[..., StreamSteps[T]]) -> None:
-        self._front = front
+    def __init__(self, runner: Runner, start: Callable[..., StreamSteps[T]]) -> None:
+        self._runner = runner
         self._start = start
         self._steps: StreamSteps[T] | None = start()
         self._items: Iterator[T] = iter(())
@@ -36,8 +52,8 @@ class _Stream(Generic[T]):
 
 
 class BlockingStream(_Stream[T]):
-    def __init__(self, front: Front, start: Callable[..., StreamSteps[T]]) -> None:
-        super().__init__(front, start)
+    def __init__(self, runner: Runner, start: Callable[..., StreamSteps[T]]) -> None:
+        super().__init__(runner, start)
         self._turning = threading.RLock()
 
     def __iter__(self) -> Self:
@@ -52,7 +68,7 @@ class BlockingStream(_Stream[T]):
                 if items is self._items:  # else another thread has turned the page
                     if self._over:
                         raise StopIteration
-                    self._front._run(self._turn_page())
+                    self._runner._run(self._turn_page())
 
     def close(self) -> None:
         self._stop()
@@ -73,8 +89,8 @@ class AsyncStream(_Stream[T]):
     A page is fetched in the background, so a caller that keeps timing out still gets it.
     """
 
-    def __init__(self, front: Front, start: Callable[..., StreamSteps[T]]) -> None:
-        super().__init__(front, start)
+    def __init__(self, runner: Runner, start: Callable[..., StreamSteps[T]]) -> None:
+        super().__init__(runner, start)
         self._fetch: _Fetch | None = None
         self._gathered: deque[T] = deque()  # by a `collect` that has not returned them
 
@@ -89,7 +105,7 @@ class AsyncStream(_Stream[T]):
                 return item
             if self._over:
                 raise StopAsyncIteration
-            await self._front._run(self._await_page())
+            await self._runner._run(self._await_page())
 
     def __await__(self) -> Generator[Any, Any, list[T]]:
         items: list[T] = yield from self.collect().__await__()
@@ -97,7 +113,7 @@ class AsyncStream(_Stream[T]):
 
     def collect(self) -> Any:
         """The remaining items as a list: a coroutine, or for a `TwistedClient` a Deferred."""
-        return self._front._run(self._rest())
+        return self._runner._run(self._rest())
 
     async def aclose(self) -> None:
         self._stop()
@@ -119,7 +135,7 @@ class AsyncStream(_Stream[T]):
             fetch = self._fetch = _Fetch()
             steps = self._fetching(fetch)
             next(steps)
-            fetch.cancel = self._front._spawn(steps)
+            fetch.cancel = self._runner._spawn(steps)
         yield Sleep(math.inf, fetch.done)
         if fetch.error is not None and not self._over:
             raise fetch.error
@@ -132,3 +148,34 @@ class AsyncStream(_Stream[T]):
             fetch.error = error
         finally:
             fetch.done.set()
+
+
+class stream(Generic[P, T]):
+    """A method that returns an iterator, or an `AsyncStream`, according to its client."""
+
+    def __init__(self, steps: Callable[Concatenate[Any, P], StreamSteps[T]]) -> None:
+        self.steps = steps
+        self.__doc__ = steps.__doc__
+
+    @overload
+    def __get__(self, runner: None, _: type) -> Self: ...
+    @overload
+    def __get__(self, runner: BlockingRunner, _: type) -> Callable[P, Iterator[T]]: ...
+    @overload
+    def __get__(
+        self, runner: AsyncioRunner | TwistedRunner, _: type
+    ) -> Callable[P, AsyncStream[T]]: ...
+    def __get__(self, runner: Any, _: type) -> Any:
+        if runner is None:
+            return self
+
+        @wraps(self.steps)
+        def method(*args: Any, **kwargs: Any) -> Any:
+            start = partial(self.steps, runner, *args, **kwargs)
+            if isinstance(runner, BlockingRunner):
+                return BlockingStream(runner, start)
+            if isinstance(runner, AsyncioRunner | TwistedRunner):
+                return AsyncStream(runner, start)
+            return runner._stream(start())
+
+        return method

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from msgpack import ExtType, Timestamp
 
-from paxos.client.documents import Document
+from paxos.client.stored import Document
 from paxos.errors import InvalidRequest
 
 
