@@ -21,6 +21,8 @@ Result = dict[str, Any]
 
 
 class Load(NamedTuple):
+    """One workload: where its calls go, how many at once, and of what kind."""
+
     target: Literal["leader", "follower", "all"]
     connections: int  # to each node of the target
     in_flight: int  # over all connections
@@ -84,7 +86,7 @@ def measure(load: Load, nodes: Sequence[str], options: Options, seconds: float) 
 
 
 class _Run:
-    """The loops share a processor with what they measure, so all that can be is drawn first."""
+    """One run of a load. It shares a processor with the nodes, so it draws its inputs first."""
 
     def __init__(self, load: Load, seconds: float) -> None:
         self._load = load

@@ -16,6 +16,8 @@ ETCD_PAIR = {"key", "value", "create_revision", "mod_revision", "version", "leas
 
 
 class Item(NamedTuple):
+    """One document to import."""
+
     place: str  # where it is in the input, such as "line 7"
     key: str
     value: Any
@@ -24,6 +26,8 @@ class Item(NamedTuple):
 
 
 class BadInput(Exception):
+    """A fault in the input, and where it is."""
+
     def __init__(self, place: str, reason: object) -> None:
         super().__init__(str(reason))
         self.place = place

@@ -19,7 +19,7 @@ from paxos.launch import spawn
 
 POLL_S = 0.01
 FORWARDED = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
-# It is told a process group. No second line ever comes: the pipe closes when we are gone.
+# The guard reads a process group, then waits for its pipe to close, which it does when we die.
 GUARD = 'read -r group && { read -r never; kill -s KILL -- "-$group" 2>/dev/null; }'
 
 

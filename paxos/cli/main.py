@@ -55,6 +55,8 @@ def failure(error: Exception, note: str = "", place: str = "") -> click.ClickExc
 
 
 class Verbs(click.Group):
+    """The `paxos` command, which loads a verb's module only when it is used."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(VERBS)
 

@@ -17,7 +17,7 @@ from paxos.formats.address import Address
 
 
 class AsyncClient(BaseClient, AsyncioRunner):
-    """Concurrent calls share frames."""
+    """The client whose methods are coroutines. Concurrent calls share frames."""
 
     _core: Core
 
@@ -113,13 +113,12 @@ class AsyncClient(BaseClient, AsyncioRunner):
 
     def _keep(self, task: "asyncio.Task[None]", steps: Steps[None] | None = None) -> None:
         self._tasks[task] = steps
-        task.add_done_callback(self._forget)
+        task.add_done_callback(lambda done: self._tasks.pop(done, None))
 
-    def _forget(self, task: "asyncio.Task[None]") -> None:
-        self._tasks.pop(task, None)
-
-    def _dial(self, address: Address, listener: Listener) -> "_Link":
-        link = _Link(listener, address, self._credentials and self._credentials.client_context())
+    def _dial(self, address: Address, listener: Listener) -> "_AsyncioLink":
+        link = _AsyncioLink(
+            listener, address, self._credentials and self._credentials.client_context()
+        )
         self._keep(link.connecting)
         return link
 
@@ -151,6 +150,8 @@ def _settle(future: "asyncio.Future[Any]", error: PaxosError | None, result: Any
 
 
 class _LoopClock:
+    """An asyncio loop as a core's clock."""
+
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
 
@@ -163,7 +164,9 @@ class _LoopClock:
             self._loop.call_later(delay_s, callback)
 
 
-class _Link(asyncio.Protocol):
+class _AsyncioLink(asyncio.Protocol):
+    """A link over an asyncio transport."""
+
     def __init__(self, listener: Listener, address: Address, tls: Any) -> None:
         self._listener: Listener | None = listener  # None once closed
         self._transport: Any = None

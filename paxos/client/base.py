@@ -1,11 +1,9 @@
-"""What the three clients share: their arguments, and the operations that need no document."""
-
 from __future__ import annotations
 
 import os
 from collections.abc import Iterable
 from random import SystemRandom
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from paxos.client.coordination import Coordination
 from paxos.client.core import Core
@@ -23,6 +21,8 @@ if TYPE_CHECKING:
 
 
 class BaseClient(Documents, Coordination):
+    """What the three clients share: their arguments, and the operations that need no document."""
+
     def __init__(
         self,
         nodes: str | Iterable[str] = DEFAULT_NODES,
@@ -84,8 +84,7 @@ class BaseClient(Documents, Coordination):
     @operation
     def status(self) -> Steps[dict[str, Any]]:
         """The leader and the members, as one node sees them."""
-        status: dict[str, Any] = yield Admin("status")
-        return status
+        return cast(dict[str, Any], (yield Admin("status")))
 
 
 def _load_credentials(tls_dir: str | os.PathLike[str]) -> Credentials:

@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 class Client(BaseClient, BlockingRunner):
-    """Safe across threads, and after `fork`."""
+    """The client whose methods block. It is safe across threads, and after `fork`."""
 
     def _prepare(self) -> None:
         self._idle: list[Channel] = []

@@ -1,5 +1,3 @@
-"""Who is calling: a thread, an asyncio task or a Twisted coroutine. Each has its own context."""
-
 from contextvars import ContextVar
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -9,6 +7,8 @@ _mark: ContextVar[None] = ContextVar("paxos_mark")
 
 
 class Caller:
+    """Who is calling: a thread, an asyncio task or a Twisted coroutine, each with its context."""
+
     def __init__(self) -> None:
         self.holds: WeakKeyDictionary[object, Any] = WeakKeyDictionary()  # the latest, by lock
         self._token = _mark.set(None)

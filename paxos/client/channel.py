@@ -25,7 +25,7 @@ from paxos.limits import KIB
 if TYPE_CHECKING:
     from paxos.tls import Credentials
 
-RECEIVE_BYTES = 96 * KIB  # more than a TLS record, so none is left half read; below malloc's mmap
+RECEIVE_BYTES = 96 * KIB  # holds a whole TLS record, and is too small for malloc to use mmap
 DIAL_POLL_S = 0.001
 
 
@@ -41,7 +41,7 @@ def in_thread(name: str, work: Callable[[], object]) -> threading.Thread:
 
 
 class Channel:
-    """Serves as its core's clock, and makes its links. It carries one call at a time."""
+    """An event loop for one call at a time. It is its core's clock, and makes its links."""
 
     now = staticmethod(time.monotonic)
 
@@ -53,7 +53,7 @@ class Channel:
         self._timers: list[tuple[float, int, Callable[[], object]]] = []
         self._order = itertools.count()
         self._sockets = _Sockets()
-        self._target: _Link | None = None  # the core's own, until it is dialled
+        self._target: _SocketLink | None = None  # the core's own, until it is dialled
         self._outcome: tuple[PaxosError | None, Any] | None = None
         self.abandoned = False  # another thread may set this, to end the call
         self.core = new_core(self, self._dial)
@@ -93,8 +93,8 @@ class Channel:
         else:
             heapq.heappush(self._timers, (self.now() + delay_s, next(self._order), callback))
 
-    def _dial(self, address: Address, listener: Listener) -> _Link:
-        link = _Link(self._sockets, address, listener, self._credentials)
+    def _dial(self, address: Address, listener: Listener) -> _SocketLink:
+        link = _SocketLink(self._sockets, address, listener, self._credentials)
         if address == self.core.route.address:
             self._target = link
         else:
@@ -107,10 +107,12 @@ class Channel:
 
 
 class _Sockets:
+    """A loop's links, and the poll object that waits for them."""
+
     def __init__(self) -> None:
         self.poll = select.poll()
-        self.open: dict[int, _Link] = {}
-        self.dialling: set[_Link] = set()  # on threads of their own
+        self.open: dict[int, _SocketLink] = {}
+        self.dialling: set[_SocketLink] = set()  # on threads of their own
 
     def wait(self, wait_s: float) -> None:
         if self.dialling:
@@ -125,8 +127,8 @@ class _Sockets:
                     link.read()
 
 
-class _Link:
-    """An OSError without a number is not the socket's: a signal's handler raised it."""
+class _SocketLink:
+    """A link over a plain socket. An OSError with no number came from a signal's handler."""
 
     def __init__(
         self,
@@ -140,7 +142,7 @@ class _Link:
         self._listener = listener
         self._credentials = credentials
         self._closed = False
-        self._dialled: list[socket.socket | OSError] = []  # whichever thread pops it has it
+        self._dialled: list[socket.socket | OSError] = []  # the thread that pops it owns it
         self._socket: socket.socket | None = None
         self._unsent = memoryview(b"")
         self._would_block: tuple[type[OSError], ...] = (BlockingIOError,)
@@ -206,7 +208,7 @@ class _Link:
         except OSError as error:
             if error.errno is None:
                 raise
-            self._unsent = memoryview(b"")  # reading finds the error, and any last words
+            self._unsent = memoryview(b"")  # the next read reports the error, after any final reply
         if was_blocked:
             self._sockets.poll.modify(self._socket, select.POLLIN)
 

@@ -7,7 +7,7 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from paxos.client.caller import Caller
 from paxos.client.exits import after_block, watched_exit
-from paxos.client.lease import Callback, Lease, LeaseOwner, mourned
+from paxos.client.lease import Callback, Lease, LeaseOwner, lost_lease
 from paxos.client.operation import (
     BlockingRunner,
     Emit,
@@ -24,13 +24,13 @@ from paxos.client.stream import stream
 from paxos.errors import Conflict, InvalidRequest, LockLost, NotFound, PaxosError, Unavailable
 from paxos.limits import LONG_POLL_S
 
-DOORWAY_POLL_S = 0.01
+SHARED_POLL_S = 0.01
 
 L = TypeVar("L", bound=Lease)
 
 
 class _Held(Generic[L]):
-    """Use it in `with` for a `Client`, and in `async with` for the other two.
+    """A session or a lock. Use it in `with` for a `Client`, and otherwise in `async with`.
 
     Below, `scoped` says that the call comes from such a block.
     """
@@ -150,7 +150,7 @@ class Session(_Held[Lease]):
 
 
 def _admit(lease: L, inside: set[L]) -> bool:
-    """Let it in if nobody else is. This takes no mutex, which a signal or a fork could strand."""
+    """Add `lease` if no live one is inside. A mutex could be left held by a signal or a fork."""
     inside.add(lease)
     for other in inside - {lease}:
         if not (other.dropped or other.inherited):
@@ -234,7 +234,7 @@ class Lock(_Held[_Hold]):
 
     def _new(self, scoped: bool) -> _Hold:
         own = self._own()
-        if mourned.get() is self._holder and not self._holder.scoped:
+        if lost_lease.get() is self._holder and not self._holder.scoped:
             own = self._holder  # its callback acts for it, whatever context that was given in
         if own and own.lost and (not own.scoped or own.caller.is_running()):
             own.drop()  # to ask again is to give up the hold that was lost
@@ -261,7 +261,7 @@ class Lock(_Held[_Hold]):
             raise self._expired() from None
         hold.granted = True
         hold.blocks += hold.scoped
-        if mourned.get() is holder and not (hold.scoped or holder.scoped or holder.successor):
+        if lost_lease.get() is holder and not (hold.scoped or holder.scoped or holder.successor):
             holder.successor = hold
         self._holder = self._latest = hold
         # A Deferred's callbacks run in the context that fires it, not in the one that asked.
@@ -281,8 +281,8 @@ class Lock(_Held[_Hold]):
                 holder = None if held else (yield Read(["holder", self.name]))
                 if not (held := bool(holder and holder[0] == hold.token)):
                     raise Conflict(f"the lock {self.name!r} is held by another", key=self.name)
-            elif held:  # One who shares this object has lost the lock, and is still inside.
-                yield Sleep(DOORWAY_POLL_S)
+            elif held:  # Another user of this object lost the lock, but has not let go of it.
+                yield Sleep(SHARED_POLL_S)
             else:
                 patient = left_s > self._runner.timeout + LONG_POLL_S
                 with suppress(Unavailable):  # the session decides when to give up
@@ -307,11 +307,15 @@ class Lock(_Held[_Hold]):
 
 
 class Leader(NamedTuple):
+    """The holder of a lock, and the value that it shows."""
+
     token: int
     value: Any
 
 
 class Coordination(LeaseOwner):
+    """A client's methods for sessions, locks and elections."""
+
     def session(self, ttl: float = 10.0, *, prefix: str = "") -> Session:
         """A session, not yet open, that outlives its client by about `ttl` seconds.
 

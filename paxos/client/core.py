@@ -14,7 +14,7 @@ from typing import Any
 
 import msgpack
 
-from paxos.client.link import Link
+from paxos.client.link import NodeLink
 from paxos.client.operation import Call
 from paxos.client.route import Route
 from paxos.errors import (
@@ -58,10 +58,12 @@ CLOSED = "the client is closed"
 _READS = {mode: opening("read", mode) for mode in READ_MODES}
 
 Done = Callable[[PaxosError | None, Any], object]
-Dial = Callable[[Address, "Core"], Link]
+Dial = Callable[[Address, "Core"], NodeLink]
 
 
 class Core:
+    """Keeps every unanswered call, and the link to the node that is being tried."""
+
     def __init__(
         self, addresses: list[Address], timeout_s: float, clock: Clock, dial: Dial, random: Random
     ) -> None:
@@ -87,7 +89,7 @@ class Core:
         self._reset_link()
 
     def _reset_link(self) -> None:
-        self._link: Link | None = None
+        self._link: NodeLink | None = None
         self._reader = FrameReader()
         self._welcomed = self._registering = self._forgotten = False
         self._parting: tuple[str, float] | None = None  # why we are leaving, and by when
@@ -307,7 +309,8 @@ class Core:
                 call.done(None, result)
             elif code == UnknownClient.code and call.mode == "write":
                 self._forgotten = True
-                self._set_aside(number, call, result)
+                self._refused[number] = call
+                self._start_parting(result)
             else:
                 call.done(from_wire(code, result), None)
             if reader is not self._reader:
@@ -331,13 +334,10 @@ class Core:
         for number in numbers:
             if call := self._writing.pop(number, None) or self._asking.pop(number, None):
                 call.doubt |= proposed
-                self._set_aside(number, call, reason)
+                self._refused[number] = call
+                self._start_parting(reason)
             elif number == REGISTRATION:
                 self._start_parting(reason)
-
-    def _set_aside(self, number: int, call: Call, reason: str) -> None:
-        self._refused[number] = call
-        self._start_parting(reason)
 
     def _start_parting(self, reason: str) -> None:
         self._parting = self._parting or (reason, self._clock.now() + PARTING_S)

@@ -27,7 +27,7 @@ log = Logger()
 
 
 class TwistedClient(BaseClient, TwistedRunner):
-    """Methods return Deferreds. Concurrent calls share frames."""
+    """The client whose methods return Deferreds. Concurrent calls share frames."""
 
     # These two wait for the first call, because twistd builds its services before it forks.
     @cached_property
@@ -84,7 +84,7 @@ class TwistedClient(BaseClient, TwistedRunner):
         endpoint: Any = HostnameEndpoint(_reactor(), *address)
         if self._credentials is not None:
             endpoint = wrapClientTLS(self._credentials.client_options(address.host), endpoint)
-        return _Link(listener, endpoint, self._clock, self)
+        return _TwistedLink(listener, endpoint, self._clock, self)
 
     def _leave_parent(self) -> None:
         """The parent goes on with that core's calls, and its client id."""
@@ -150,7 +150,9 @@ def _sleep(step: Sleep, clock: Clock, woken: Callable[[], object]) -> None:
     step.until.listen(wake_soon)
 
 
-class _Link(Protocol):
+class _TwistedLink(Protocol):
+    """A link over a Twisted transport."""
+
     transport: Any
 
     def __init__(
@@ -170,7 +172,7 @@ class _Link(Protocol):
         else:
             self._write = prompt_writer(self.transport)
             self._socket = tcp_under(self.transport).getHandle()
-            # No sooner: twistd forks before its reactor runs, and that child inherits the calls.
+            # Only now, since twistd forks before its reactor runs, and that child keeps the calls.
             on_fork(self, self._client)
             self._listener.connected()
 

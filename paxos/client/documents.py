@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, cast
 
 from paxos import limits
+from paxos.client.coordination import Session
 from paxos.client.edits import LONGEST_PAUSE_S, merged_save, read_or_none, replace, retried
 from paxos.client.operation import Emit, Read, Runner, Sleep, Steps, StreamSteps, Write, operation
 from paxos.client.stored import Document, decode_document, decode_value, encode_value
@@ -19,6 +20,8 @@ _PLAIN = (None,) * 5
 
 
 class Record(NamedTuple):
+    """One entry of a named log."""
+
     position: int
     value: Any
 
@@ -32,13 +35,8 @@ class Fence(Protocol):
     def token(self) -> int: ...
 
 
-class HasId(Protocol):
-    @property
-    def id(self) -> int: ...
-
-
 def _options(
-    fence: Fence | None = None, session: HasId | int | None = None, **others: object
+    fence: Fence | None = None, session: Session | int | None = None, **others: object
 ) -> dict[str, object]:
     options = {name: value for name, value in others.items() if value is not None}
     if fence is not None:
@@ -58,6 +56,8 @@ def _keys(keys: Iterable[str]) -> list[str]:
 
 
 class Documents(Runner):
+    """A client's methods for the document store."""
+
     @operation
     def save(
         self,
@@ -67,7 +67,7 @@ class Documents(Runner):
         if_revision: int | None = None,
         base: Document | int | None = None,
         labels: Mapping[str, str] | None = None,
-        session: HasId | int | None = None,
+        session: Session | int | None = None,
         fence: Fence | None = None,
     ) -> Steps[int]:
         """Store a value, and return its revision.
@@ -102,8 +102,7 @@ class Documents(Runner):
         self, key: str, *, if_revision: int | None = None, fence: Fence | None = None
     ) -> Steps[int]:
         """Delete a document, and return the deletion's revision. Raises NotFound."""
-        revision: int = yield Write(("delete", key, _options(fence, if_revision=if_revision)))
-        return revision
+        return cast(int, (yield Write(("delete", key, _options(fence, if_revision=if_revision)))))
 
     @operation
     def update(
@@ -134,7 +133,7 @@ class Documents(Runner):
         save: Mapping[str, object] | None = None,
         delete: Iterable[str] = (),
         labels: Mapping[str, Mapping[str, str]] | None = None,
-        session: HasId | int | None = None,
+        session: Session | int | None = None,
         fence: Fence | None = None,
     ) -> Steps[int]:
         """Make all the changes at one revision, if each key in `expect` is at the one given."""
@@ -146,8 +145,7 @@ class Documents(Runner):
             for key, value in save.items()
         ]
         changes += [("delete", key) for key in _keys(delete)]
-        revision: int = yield Write(("transact", dict(expect or {}), changes, _options(fence)))
-        return revision
+        return cast(int, (yield Write(("transact", dict(expect or {}), changes, _options(fence)))))
 
     @operation
     def read_many(
@@ -169,8 +167,7 @@ class Documents(Runner):
     @operation
     def revision(self, *, consistency: str = "current") -> Steps[int]:
         """The latest revision: list at it, then watch after it, and nothing is missed."""
-        revision: int = (yield Read(("retention",), consistency))["revision"]
-        return revision
+        return cast(int, (yield Read(("retention",), consistency))["revision"])
 
     @stream
     def history(
@@ -207,8 +204,7 @@ class Documents(Runner):
     @operation
     def retention(self) -> Steps[dict[str, int]]:
         """The bounds on history, and how much is kept now."""
-        facts: dict[str, int] = yield Read(("retention",))
-        return facts
+        return cast(dict[str, int], (yield Read(("retention",))))
 
     @operation
     def set_retention(
@@ -221,8 +217,7 @@ class Documents(Runner):
     def append(self, log: str, *values: object, fence: Fence | None = None) -> Steps[int]:
         """Add records to a log, all or none, and return the position of the first."""
         encoded = [encode_value(value) for value in values]
-        position: int = yield Write(("append", log, encoded, _options(fence)))
-        return position
+        return cast(int, (yield Write(("append", log, encoded, _options(fence)))))
 
     @stream
     def records(

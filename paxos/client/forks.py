@@ -12,6 +12,8 @@ from weakref import WeakSet
 
 
 class Inheritable(Protocol):
+    """Something that a forked child must give up."""
+
     def _leave_parent(self) -> None:
         """It runs in the child, inside `fork`, so it must not call the program or the loop."""
 

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from paxos.client.core import Core, Dial
-from paxos.client.link import Connect, Link
+from paxos.client.link import Connect, NodeLink
 from paxos.client.route import SILENCE_S
 from paxos.errors import InvalidRequest
 from paxos.formats.address import Address, parse_address
@@ -25,21 +25,23 @@ RECHECK_S = 2.0  # while no more than half have answered
 _QUESTION = frame(HELLO) + frame(pack(["admin", 1, "status", None]))
 
 
-class Cluster(NamedTuple):
+class Identity(NamedTuple):
+    """Which cluster a node says that it is in."""
+
     id: str
     restored_at: int
 
 
 class Trust:
-    """What a client believes. All its connections share it."""
+    """Which cluster a client takes to be its own. All its connections share this."""
 
     def __init__(self, timeout_s: float) -> None:
         self.patience_s = min(SILENCE_S, timeout_s / 4)
-        self.cluster: Cluster | None = None
+        self.cluster: Identity | None = None
         self.sure = False  # most addresses have answered for it
         self.dispute = ""  # how the addresses differed, until that is settled
 
-    def doubt(self, found: Cluster) -> str:
+    def doubt(self, found: Identity) -> str:
         """Why not to believe a minority of the addresses, while the rest are silent."""
         known = self.cluster
         if known is None or (known.id == found.id and not self.sure):
@@ -49,7 +51,7 @@ class Trust:
         return f"the addresses answer for different clusters: {found.id} now, {known.id} before"
 
     def guard(self, clock: Clock, connect: Connect) -> Dial:
-        def dial(address: Address, core: Core) -> Link:
+        def dial(address: Address, core: Core) -> NodeLink:
             if len(core.route.addresses) == 1:
                 return connect(address, core)
             return _CheckedLink(self, clock, connect, address, core)
@@ -57,14 +59,14 @@ class Trust:
         return dial
 
 
-class _Question:
+class _IdentityProbe:
     """A connection's listener until the node has said which cluster it is in."""
 
     def __init__(self, address: Address, connect: Connect, done: Callable[[], object]) -> None:
         self._done = done
         self.reader = FrameReader()
         self.waiting = True
-        self.answer: Cluster | None = None
+        self.answer: Identity | None = None
         # Without an answer: the node's own error or refusal, or else the trouble.
         self.last_words: list[Any] = []
         self.trouble = ("", False)
@@ -91,7 +93,7 @@ class _Question:
             case ["welcome", _] | ["alive"]:
                 return
             case ["results", [[1, 0, {"cluster_id": str(cluster_id)} as status]]]:
-                self.answer = Cluster(cluster_id, status.get("restored_at", 0))
+                self.answer = Identity(cluster_id, status.get("restored_at", 0))
             case ["error", int(), str()] | ["refused", _, _, str(), list()]:
                 self.last_words = message
             case _:
@@ -108,7 +110,7 @@ class _Question:
 
 
 class _CheckedLink:
-    """The core hears the node's welcome only once its cluster is known to be the right one."""
+    """A link that holds back the node's welcome until its cluster is known to be right."""
 
     def __init__(
         self, trust: Trust, clock: Clock, connect: Connect, address: Address, core: Core
@@ -118,7 +120,7 @@ class _CheckedLink:
         self._dialled_at = clock.now()
         self._handshake_s = self._waited_s = 0.0
         self._open = True
-        self._main = _Question(address, connect, self._greeted)
+        self._main = _IdentityProbe(address, connect, self._greeted)
         self._questions = {address: self._main}
 
     def send(self, data: bytes) -> None:
@@ -141,7 +143,7 @@ class _CheckedLink:
                 self._core.lost(reason)
             case None, _:
                 self._core.lost(*main.trouble)
-            case Cluster(id), _ if trust.cluster and trust.cluster.id == id and not trust.dispute:
+            case Identity(id), _ if trust.cluster and trust.cluster.id == id and not trust.dispute:
                 self._admit()
             case _:
                 self._ask_others()
@@ -154,7 +156,7 @@ class _CheckedLink:
         for address in self._core.route.addresses:
             asked = self._questions.get(address)
             if asked is None or not (asked.waiting or asked.answer):
-                self._questions[address] = _Question(
+                self._questions[address] = _IdentityProbe(
                     address, self._connect, partial(self._heard, address)
                 )
 
@@ -163,10 +165,10 @@ class _CheckedLink:
         self._judge()
 
     def _tick(self) -> None:
-        """Ticks count, not the clock: if we were held up, answers may be waiting unread."""
+        """Counts ticks, not time: if this process was held up, answers may be waiting unread."""
         if self._open and self._main.successor is None:
             self._waited_s += TICK_S
-            self._core.received(b"")  # it is not this node that is silent
+            self._core.received(b"")  # the wait is for others, so this node is not silent
             self._clock.call_later(TICK_S, self._tick)
             self._judge()
 
@@ -213,7 +215,7 @@ class _CheckedLink:
                 self._questions.pop(address).link.close()
 
 
-def _named(answers: dict[Address, Cluster]) -> str:
+def _named(answers: dict[Address, Identity]) -> str:
     groups: dict[str, list[str]] = {}
     for address, cluster in sorted(answers.items()):
         groups.setdefault(cluster.id, []).append(str(address))

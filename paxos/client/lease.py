@@ -21,15 +21,17 @@ from paxos.errors import InvalidRequest, LockLost, OutcomeUnknown, PaxosError, U
 
 TRUSTED_SHARE = 0.95  # of a time to live: clocks may run at slightly different rates
 RENEWALS_PER_TTL = 3
-FAREWELL_S = 2.0  # how long a caller that is closing or giving up waits for the cluster
+CLOSE_WAIT_S = 2.0  # how long a caller that is closing or giving up waits for the cluster
 HEAD_START_S = 0.1  # how long the keeper leaves the ending to the caller
 
 
 # In an `on_lost` callback, and in the tasks that it starts: the lease that was lost.
-mourned: ContextVar["Lease | None"] = ContextVar("paxos_mourned", default=None)
+lost_lease: ContextVar["Lease | None"] = ContextVar("paxos_lost_lease", default=None)
 
 
 class Callback(NamedTuple):
+    """An `on_lost` function, with the context to run it in."""
+
     function: Callable[[], object]
     context: Context  # of the thread or task that gave it
 
@@ -50,6 +52,8 @@ class LeaseOwner(Runner):
 
 
 class Lease:
+    """The client's side of one session. It has nothing to do with a replica's read lease."""
+
     id: int
     guard: object  # drops it when its `with` block is over
 
@@ -100,7 +104,7 @@ class Lease:
                 logging.getLogger("paxos").exception("An on_lost callback failed")
 
     def _call(self, function: Callable[[], object]) -> None:
-        mourned.set(self)
+        lost_lease.set(self)
         if inspect.isawaitable(result := function()):
             self._runner._spawn_awaitable(result)
 
@@ -135,7 +139,7 @@ class Lease:
         if not self.inherited:
             self._stop.set()
             self._let_go.set()
-        self.guard = None  # were it to run needlessly, it could swallow a signal's exception
+        self.guard = None  # its callback would swallow a signal's exception, so it must not run
 
     def end(self, *, briefly: bool = False) -> Steps[bool]:
         """Drop it and tell the cluster. False if that did not answer, so the keeper goes on."""
@@ -143,7 +147,7 @@ class Lease:
         if self.inherited or not hasattr(self, "id"):
             return True
         try:
-            yield from self._close(min(FAREWELL_S, self._runner.timeout) if briefly else None)
+            yield from self._close(min(CLOSE_WAIT_S, self._runner.timeout) if briefly else None)
         except (Unavailable, OutcomeUnknown):
             return False
         return True

@@ -8,8 +8,8 @@ from paxos.formats.address import Address
 HUNG_UP = "it closed the connection"
 
 
-class Link(Protocol):
-    """It reports to its listener: later, and never after `close`."""
+class NodeLink(Protocol):
+    """A connection to a node. It never reports from inside a call to it, nor after `close`."""
 
     def send(self, data: bytes) -> None: ...
 
@@ -17,6 +17,8 @@ class Link(Protocol):
 
 
 class Listener(Protocol):
+    """Hears what happens on a link."""
+
     def connected(self) -> None: ...
 
     def received(self, data: bytes) -> None: ...
@@ -24,4 +26,4 @@ class Listener(Protocol):
     def lost(self, reason: str, silent: bool = False) -> None: ...
 
 
-Connect = Callable[[Address, Listener], Link]
+Connect = Callable[[Address, Listener], NodeLink]

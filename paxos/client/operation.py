@@ -37,7 +37,7 @@ class Call:
     mode: str  # the kind of frame that carries it: "write", "admin" or a read mode
     patient: bool
     timeout_s: float | None
-    # The core keeps its notes here, which spares an object per call.
+    # The core sets these. Keeping them here spares an object per call.
     deadline: float
     done: Callable[[Any, Any], object]
     doubt: bool  # an earlier attempt may have been proposed
@@ -45,6 +45,8 @@ class Call:
 
 
 class Write(Call):
+    """A command for the state machine."""
+
     __slots__ = ()
 
     def __init__(self, command: object, timeout_s: float | None = None) -> None:
@@ -55,7 +57,7 @@ class Write(Call):
 
 
 class Read(Call):
-    """A `patient` read is a long poll: the time that a node may hold it is not counted."""
+    """A query. A `patient` one is a long poll: the time a node may hold it is not counted."""
 
     __slots__ = ()
 
@@ -75,6 +77,8 @@ class Read(Call):
 
 
 class Admin(Call):
+    """A request to a node, which the state machine does not see."""
+
     __slots__ = ()
 
     def __init__(self, verb: str, argument: object = None, timeout_s: float | None = None) -> None:
@@ -85,7 +89,7 @@ class Admin(Call):
 
 
 class Flag:
-    """Once it is set, it ends every `Sleep` that names it. Any thread or signal may set it."""
+    """An event that ends every `Sleep` that names it. Any thread or signal may set it."""
 
     def __init__(self) -> None:
         self.is_set = False
@@ -104,6 +108,8 @@ class Flag:
 
 
 class Sleep:
+    """A pause in an operation, which `until` can cut short."""
+
     def __init__(self, delay_s: float, until: Flag | None = None) -> None:
         self.delay_s = delay_s
         self.until = until or Flag()

@@ -1,5 +1,3 @@
-"""Which node to try next, how soon, and how long to let it stay silent."""
-
 from random import Random
 
 from paxos.formats.address import Address
@@ -14,6 +12,8 @@ MAX_ADDRESSES = 64
 
 
 class Route:
+    """Which node to try next, how soon, and how long to let it stay silent."""
+
     def __init__(self, addresses: list[Address], random: Random) -> None:
         self._addresses = list(addresses)
         self._random = random

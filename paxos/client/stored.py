@@ -12,6 +12,8 @@ _MUTABLE = frozenset({dict, list})
 
 
 class _Fields(NamedTuple):
+    """A document's fields. A NamedTuple takes no other attribute, so `Document` subclasses it."""
+
     key: str
     value: Any
     revision: int

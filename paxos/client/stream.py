@@ -28,6 +28,8 @@ T = TypeVar("T")
 
 
 class _Stream(Generic[T]):
+    """The page of items in hand, and the place from which to fetch the next."""
+
     def __init__(self, runner: Runner, start: Callable[..., StreamSteps[T]]) -> None:
         self._runner = runner
         self._start = start
@@ -52,6 +54,8 @@ class _Stream(Generic[T]):
 
 
 class BlockingStream(_Stream[T]):
+    """An iterator that fetches each page on the thread that needs it."""
+
     def __init__(self, runner: Runner, start: Callable[..., StreamSteps[T]]) -> None:
         super().__init__(runner, start)
         self._turning = threading.RLock()
@@ -74,13 +78,11 @@ class BlockingStream(_Stream[T]):
         self._stop()
 
 
-class _Fetch:
-    """A page on its way."""
+class _Fetch(Flag):
+    """A page on its way. It is set when the page, or an error, has come."""
 
-    def __init__(self) -> None:
-        self.done = Flag()
-        self.error: Exception | None = None
-        self.cancel: Any = None
+    error: Exception | None = None
+    cancel: Any = None
 
 
 class AsyncStream(_Stream[T]):
@@ -131,12 +133,12 @@ class AsyncStream(_Stream[T]):
 
     def _await_page(self) -> Steps[None]:
         fetch = self._fetch
-        if fetch is None or fetch.done.is_set:
+        if fetch is None or fetch.is_set:
             fetch = self._fetch = _Fetch()
             steps = self._fetching(fetch)
             next(steps)
             fetch.cancel = self._runner._spawn(steps)
-        yield Sleep(math.inf, fetch.done)
+        yield Sleep(math.inf, fetch)
         if fetch.error is not None and not self._over:
             raise fetch.error
 
@@ -147,7 +149,7 @@ class AsyncStream(_Stream[T]):
         except Exception as error:
             fetch.error = error
         finally:
-            fetch.done.set()
+            fetch.set()
 
 
 class stream(Generic[P, T]):

@@ -12,6 +12,8 @@ from paxos.storage.state import State
 
 
 class Drafts:
+    """The drafts, by key and revision."""
+
     def __init__(self, state: State, versions: Versions, history: History) -> None:
         self._blobs = state.table("blobs")
         self._versions = versions

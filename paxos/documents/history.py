@@ -18,7 +18,7 @@ from paxos.machine.encoding import ordinal, packer, unpack
 from paxos.storage.state import State
 
 _ENTRY_NOTES = 4096
-_HORIZON_SHARE = 4  # It lies back by a quarter of the kept versions.
+_HORIZON_SHARE = 4  # The horizon trails the latest change by a quarter of the kept versions.
 _COUNTERS = (
     "max_versions",
     "max_bytes",
@@ -36,6 +36,8 @@ _COUNTERS = (
 
 
 class History:
+    """Counts the replaced versions, and drops the oldest once there are too many."""
+
     def __init__(self, state: State, changes: Changes) -> None:
         self._changes = changes
         self._journal = state.table("journal")
@@ -100,7 +102,7 @@ class History:
         if self.replaced:
             first = self._next
             self._note_batch(revision)
-            allowance += (self._next - first - 1) * _ENTRY_NOTES  # A batch drops what it adds.
+            allowance += (self._next - first - 1) * _ENTRY_NOTES  # Trimming must keep pace.
         while allowance > 0 and self._overfull():
             allowance -= self._drop_oldest()
         self._changes.drop_runs_below(self._unwanted, limits.TRIM_STEP_VERSIONS)

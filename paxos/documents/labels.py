@@ -19,6 +19,8 @@ _PAST_THE_END = end_of(b"")
 
 
 class LabelIndex:
+    """Finds the keys that may have had some labels at a revision."""
+
     def __init__(self, state: State, history: History) -> None:
         self._table = state.table("labels")
         self._history = history

@@ -1,5 +1,3 @@
-"""Fair locks. A request's revision is both its place in the queue and its fencing token."""
-
 from typing import Any
 
 from paxos.documents.history import History
@@ -11,6 +9,8 @@ from paxos.storage.state import State
 
 
 class Locks:
+    """Fair locks. A request's revision is both its place in the queue and its fencing token."""
+
     def __init__(self, state: State, history: History) -> None:
         self._history = history
         self._queues = state.table("queues")  # name + token -> [token, session, value]

@@ -1,5 +1,3 @@
-"""Named append-only logs. Positions start at 1, have no gaps, and are never used twice."""
-
 from typing import Any
 
 from paxos import limits
@@ -15,6 +13,8 @@ from paxos.storage.state import State
 
 
 class Logs:
+    """Named append-only logs. Positions start at 1, have no gaps, and are never used twice."""
+
     def __init__(self, state: State, versions: Versions, history: History) -> None:
         self._bounds = state.table("logs")  # name -> [first position kept, next position]
         self._records = state.table("records")  # name + position -> value

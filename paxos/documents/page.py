@@ -1,5 +1,3 @@
-"""The bound on one query's work and reply."""
-
 from paxos import limits
 
 _KEYS_PER_ITEM = 4  # Passing over a key costs about a quarter as much as returning a document.
@@ -7,6 +5,8 @@ _KEYS_PER_SEARCH = 16  # A step into the past may decode a whole run of changes.
 
 
 class Page:
+    """The bound on one query's work and reply."""
+
     def __init__(self) -> None:
         self._steps = limits.PAGE_ITEMS * _KEYS_PER_ITEM
         self._bytes = limits.PAGE_BYTES

@@ -1,5 +1,3 @@
-"""Reading documents: now, in the past, and as they change. Long answers come in pages."""
-
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,6 +16,8 @@ NO_OPTIONS: Options = {}
 
 
 class Queries:
+    """Reads documents: now, in the past, and as they change. Long answers come in pages."""
+
     def __init__(self, versions: Versions, history: History, index: LabelIndex) -> None:
         self._versions = versions
         self._document = versions.document

@@ -28,6 +28,8 @@ Joined = int | list[Any]  # A session's id, or [id, prefix], which a confined cl
 
 @attrs.define
 class _Session:
+    """One session, as it is stored."""
+
     id: int
     ttl_s: float
     prefix: str
@@ -45,6 +47,8 @@ class _Session:
 
 
 class Sessions:
+    """The open sessions, with their deadlines and what each owns."""
+
     def __init__(
         self,
         state: State,

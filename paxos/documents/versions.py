@@ -39,6 +39,8 @@ INLINE_BYTES = 512  # Above this, a second copy would cost more than a second ro
 
 
 class Versions:
+    """Writes and finds versions, and issues revisions."""
+
     def __init__(self, state: State, changes: Changes, history: History, index: LabelIndex) -> None:
         self._heads = state.table("heads")
         self._heads.rereads = True
@@ -75,7 +77,7 @@ class Versions:
         was, was_at, created, version, old_labels, old_session, _, previous, _, skips, writes = (
             unpackb(old) if old else NEVER_WRITTEN
         )
-        if version:  # A deletion's row is dropped on its own account.
+        if version:  # A deletion's row is not counted here: `history.deleted` has it.
             history.replaced += 1
             history.replaced_bytes += len(key) + len(old)
             if type(was) is int:

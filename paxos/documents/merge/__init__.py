@@ -12,7 +12,7 @@ _ARRAYS = (list, tuple)  # But not an ExtType, which is a kind of tuple.
 
 
 class _Overlap(Exception):
-    """Says where."""
+    """Both sides changed the same place, which the message names."""
 
 
 def merge(base: Any, ours: Any, theirs: Any) -> Any:
@@ -48,7 +48,7 @@ def _merge(base: Any, ours: Any, theirs: Any, field: str) -> Any:
 
 
 def same(left: Any, right: Any) -> bool:
-    """Equal as stored: 1, 1.0 and True differ, NaN is NaN, and the order of fields is nothing."""
+    """Equal as stored: 1, 1.0 and True differ, NaN is NaN, and the order of fields is ignored."""
     pairs = [(left, right)]  # A value may be nested deeper than Python can recurse.
     while pairs:
         left, right = pairs.pop()
