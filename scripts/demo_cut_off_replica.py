@@ -5,8 +5,8 @@ the missing one has run out. These are whole replicas, on a simulated network an
 Heartbeats and lease renewals are not shown.
 """
 
-from narration import Story, run
-from wiretap import ROUTINE, Wiretap
+from helpers.narration import Story, run
+from helpers.wiretap import ROUTINE, Wiretap
 
 from paxos.consensus.messages import PreVote
 from paxos.sim.cluster import Cluster

@@ -6,8 +6,8 @@ the demo ends by counting messages per write with phase 1 and without.
 
 from random import Random
 
-from narration import Story, run
-from stage import NOW, Stage
+from helpers.narration import Story, run
+from helpers.stage import NOW, Stage
 
 from paxos.consensus.election import Election
 from paxos.consensus.messages import Heartbeat, PreVoted

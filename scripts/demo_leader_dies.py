@@ -4,8 +4,8 @@ These are three whole replicas, on a simulated network and disks. Heartbeats and
 are not shown.
 """
 
-from narration import Story, run
-from wiretap import ROUTINE, Wiretap
+from helpers.narration import Story, run
+from helpers.wiretap import ROUTINE, Wiretap
 
 from paxos.consensus.messages import Accept, Accepted, Fetch, Fetched, PreVote
 from paxos.sim.cluster import Cluster

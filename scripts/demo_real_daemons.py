@@ -5,7 +5,7 @@ They run on free loopback ports, in a temporary folder. The lines are the client
 
 import time
 
-from narration import Story, run
+from helpers.narration import Story, run
 
 from paxos import Client
 from paxos.bench.scratch import scratch_cluster

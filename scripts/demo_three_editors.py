@@ -4,8 +4,8 @@ A0, A1 and A2 are proposers. Each approaches a different majority of the accepto
 Ballot 30.A2 is round 30 of proposer A2.
 """
 
-from narration import Story, run
-from stage import Stage
+from helpers.narration import Story, run
+from helpers.stage import Stage
 
 from paxos.consensus.learner import Learner
 from paxos.consensus.messages import Fetch, Fetched, Released

@@ -12,7 +12,7 @@ from support.scripts import ROOT, assert_in_order, run_script
 
 
 def test_every_edit_of_the_notebook_survives_the_leader():
-    lines = run_script("example_notebook")
+    lines = run_script("examples/notebook")
     assert_in_order(lines, "Birds: edited", "kill -9", "Birds: edited")
     # Fifteen saves from five bases: ten were merges.
     bases = re.findall(r"edited revision (\d+)", "\n".join(lines))
@@ -25,7 +25,7 @@ def test_every_edit_of_the_notebook_survives_the_leader():
 
 
 def test_the_cell_master_survives_its_leader_and_a_dry_run_changes_nothing(tmp_path):
-    lines = run_script("example_cell", cwd=tmp_path)
+    lines = run_script("examples/cell_master", cwd=tmp_path)
     assert_in_order(
         lines,
         "web/1 runs on m2",
@@ -45,7 +45,7 @@ def test_the_cell_master_survives_its_leader_and_a_dry_run_changes_nothing(tmp_p
 
 @pytest.fixture
 def cell(tmp_path):
-    kind = runpy.run_path(ROOT / "scripts" / "cell.py")["Cell"]
+    kind = runpy.run_path(ROOT / "scripts" / "examples" / "cell.py")["Cell"]
     with contextlib.closing(Copy(tmp_path, kind)) as cell:
         for name in "xy":
             cell.execute("add", name, {"cpu": 4, "memory": 4, "has": [name]})

@@ -1,5 +1,5 @@
-# Sourced by run and test. `prepare NAME [EXTRAS]` makes the virtual environment NAME at the top
-# of the checkout, or brings it up to date, and leaves its path in $venv.
+# Sourced by the entry commands. `prepare NAME [EXTRAS]` makes the virtual environment NAME at the
+# top of the checkout, or brings it up to date, and leaves its path in $venv.
 
 prepare() {
     venv="$root/$1"

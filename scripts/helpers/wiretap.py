@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from narration import Story, show_batch
-
+from helpers.narration import Story, show_batch
 from paxos.consensus.messages import Grant, Heartbeat, LeaseRequest
 from paxos.errors import PaxosError
 from paxos.sim.client import Task

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable
 
-from narration import Story
-
+from helpers.narration import Story
 from paxos.consensus.acceptor import Acceptor
 from paxos.consensus.ballot import NO_BALLOT, Ballot
 from paxos.consensus.messages import Accept, Accepted, Nack, Promise

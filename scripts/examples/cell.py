@@ -1,4 +1,4 @@
-"""A cell master in the manner of Borg's, as a replicated state machine. See example_cell.py.
+"""A cell master in the manner of Borg's, as a replicated state machine. See cell_master.py.
 
 The state holds "machine/NAME" and "task/JOB/INDEX". After each command, pending tasks are placed,
 highest priority first. Every replica runs the same scheduler, and so places them alike.
