@@ -10,7 +10,7 @@ from typing import Any, Self
 from paxos.client.base import BaseClient
 from paxos.client.core import CLOSED, Core
 from paxos.client.forks import blank_out, on_fork
-from paxos.client.link import HUNG_UP, Listener
+from paxos.client.link import HUNG_UP, LinkObserver
 from paxos.client.operation import AsyncioRunner, Call, Sleep, Steps
 from paxos.errors import PaxosError, Unavailable
 from paxos.formats.address import Address
@@ -115,7 +115,7 @@ class AsyncClient(BaseClient, AsyncioRunner):
         self._tasks[task] = steps
         task.add_done_callback(lambda done: self._tasks.pop(done, None))
 
-    def _dial(self, address: Address, listener: Listener) -> "_AsyncioLink":
+    def _dial(self, address: Address, listener: LinkObserver) -> "_AsyncioLink":
         link = _AsyncioLink(
             listener, address, self._credentials and self._credentials.client_context()
         )
@@ -167,8 +167,8 @@ class _LoopClock:
 class _AsyncioLink(asyncio.Protocol):
     """A link over an asyncio transport."""
 
-    def __init__(self, listener: Listener, address: Address, tls: Any) -> None:
-        self._listener: Listener | None = listener  # None once closed
+    def __init__(self, listener: LinkObserver, address: Address, tls: Any) -> None:
+        self._listener: LinkObserver | None = listener  # None once closed
         self._transport: Any = None
         self.connecting = asyncio.create_task(self._connect(address, tls))
 

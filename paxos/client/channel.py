@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from paxos.client.core import Core
-from paxos.client.link import HUNG_UP, Connect, Listener
+from paxos.client.link import HUNG_UP, Connect, LinkObserver
 from paxos.client.operation import Call
 from paxos.client.route import MAX_SILENCE_S
 from paxos.errors import PaxosError
@@ -93,7 +93,7 @@ class Channel:
         else:
             heapq.heappush(self._timers, (self.now() + delay_s, next(self._order), callback))
 
-    def _dial(self, address: Address, listener: Listener) -> _SocketLink:
+    def _dial(self, address: Address, listener: LinkObserver) -> _SocketLink:
         link = _SocketLink(self._sockets, address, listener, self._credentials)
         if address == self.core.route.address:
             self._target = link
@@ -134,7 +134,7 @@ class _SocketLink:
         self,
         sockets: _Sockets,
         address: Address,
-        listener: Listener,
+        listener: LinkObserver,
         credentials: Credentials | None,
     ) -> None:
         self._sockets = sockets

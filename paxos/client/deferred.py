@@ -14,7 +14,7 @@ from twisted.python.failure import Failure
 from paxos.client.base import BaseClient
 from paxos.client.core import CLOSED, Core, Done
 from paxos.client.forks import Inheritable, blank_out, on_fork
-from paxos.client.link import Listener
+from paxos.client.link import LinkObserver
 from paxos.client.operation import Call, Sleep, Steps, TwistedRunner
 from paxos.errors import PaxosError, Unavailable
 from paxos.formats.address import Address
@@ -80,7 +80,7 @@ class TwistedClient(BaseClient, TwistedRunner):
 
         Deferred.fromCoroutine(wait()).addErrback(_report)
 
-    def _dial(self, address: Address, listener: Listener) -> Any:
+    def _dial(self, address: Address, listener: LinkObserver) -> Any:
         endpoint: Any = HostnameEndpoint(_reactor(), *address)
         if self._credentials is not None:
             endpoint = wrapClientTLS(self._credentials.client_options(address.host), endpoint)
@@ -156,10 +156,10 @@ class _TwistedLink(Protocol):
     transport: Any
 
     def __init__(
-        self, listener: Listener, endpoint: Any, clock: Clock, client: Inheritable
+        self, listener: LinkObserver, endpoint: Any, clock: Clock, client: Inheritable
     ) -> None:
         self._client = client
-        self._listener: Listener | None = listener  # None once closed
+        self._listener: LinkObserver | None = listener  # None once closed
         self._connecting = endpoint.connect(Factory.forProtocol(lambda: self))
         # It can fail at once, and the core must not hear before it has the link.
         self._connecting.addErrback(

@@ -16,7 +16,7 @@ class NodeLink(Protocol):
     def close(self) -> None: ...
 
 
-class Listener(Protocol):
+class LinkObserver(Protocol):
     """Hears what happens on a link."""
 
     def connected(self) -> None: ...
@@ -26,4 +26,4 @@ class Listener(Protocol):
     def lost(self, reason: str, silent: bool = False) -> None: ...
 
 
-Connect = Callable[[Address, Listener], NodeLink]
+Connect = Callable[[Address, LinkObserver], NodeLink]
