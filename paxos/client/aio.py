@@ -5,22 +5,19 @@ import math
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from paxos.client.base import BaseClient
 from paxos.client.core import CLOSED, Core
 from paxos.client.forks import blank_out, on_fork
-from paxos.client.link import HUNG_UP, Listener
-from paxos.client.operation import Call, Sleep, Steps, StreamSteps
-from paxos.client.stream import AsyncStream
+from paxos.client.link import HUNG_UP, LinkObserver
+from paxos.client.operation import AsyncioRunner, Call, Sleep, Steps
 from paxos.errors import PaxosError, Unavailable
 from paxos.formats.address import Address
 
-T = TypeVar("T")
 
-
-class AsyncClient(BaseClient):
-    """Concurrent calls share frames."""
+class AsyncClient(BaseClient, AsyncioRunner):
+    """The client whose methods are coroutines. Concurrent calls share frames."""
 
     _core: Core
 
@@ -101,9 +98,6 @@ class AsyncClient(BaseClient):
     # A coroutine that only awaited another would add to the cost of every call.
     _run = _method(lambda self, steps: steps)
 
-    def _iterate(self, start: Callable[..., StreamSteps[T]]) -> AsyncStream[T]:
-        return AsyncStream(self, start)
-
     def _spawn(self, steps: Steps[None]) -> Callable[[], object]:
         if not self._at_home():
             self._move_to(asyncio.get_running_loop())
@@ -119,13 +113,12 @@ class AsyncClient(BaseClient):
 
     def _keep(self, task: "asyncio.Task[None]", steps: Steps[None] | None = None) -> None:
         self._tasks[task] = steps
-        task.add_done_callback(self._forget)
+        task.add_done_callback(lambda done: self._tasks.pop(done, None))
 
-    def _forget(self, task: "asyncio.Task[None]") -> None:
-        self._tasks.pop(task, None)
-
-    def _dial(self, address: Address, listener: Listener) -> "_Link":
-        link = _Link(listener, address, self._credentials and self._credentials.client_context())
+    def _dial(self, address: Address, listener: LinkObserver) -> "_AsyncioLink":
+        link = _AsyncioLink(
+            listener, address, self._credentials and self._credentials.client_context()
+        )
         self._keep(link.connecting)
         return link
 
@@ -157,6 +150,8 @@ def _settle(future: "asyncio.Future[Any]", error: PaxosError | None, result: Any
 
 
 class _LoopClock:
+    """An asyncio loop as a core's clock."""
+
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
 
@@ -169,9 +164,11 @@ class _LoopClock:
             self._loop.call_later(delay_s, callback)
 
 
-class _Link(asyncio.Protocol):
-    def __init__(self, listener: Listener, address: Address, tls: Any) -> None:
-        self._listener: Listener | None = listener  # None once closed
+class _AsyncioLink(asyncio.Protocol):
+    """A link over an asyncio transport."""
+
+    def __init__(self, listener: LinkObserver, address: Address, tls: Any) -> None:
+        self._listener: LinkObserver | None = listener  # None once closed
         self._transport: Any = None
         self.connecting = asyncio.create_task(self._connect(address, tls))
 

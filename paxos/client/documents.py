@@ -3,22 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, cast
 
 from paxos import limits
+from paxos.client.coordination import Session
 from paxos.client.edits import LONGEST_PAUSE_S, merged_save, read_or_none, replace, retried
-from paxos.client.operation import (
-    Emit,
-    Front,
-    Read,
-    Sleep,
-    Steps,
-    StreamSteps,
-    Write,
-    operation,
-    stream,
-)
+from paxos.client.operation import Emit, Read, Runner, Sleep, Steps, StreamSteps, Write, operation
 from paxos.client.stored import Document, decode_document, decode_value, encode_value
+from paxos.client.stream import stream
 from paxos.errors import InvalidRequest, NotFound, OutcomeUnknown, PaxosError, Unavailable
 
 __all__ = ["Document", "Documents", "Record", "decode_value", "encode_value"]
@@ -28,6 +20,8 @@ _PLAIN = (None,) * 5
 
 
 class Record(NamedTuple):
+    """One entry of a named log."""
+
     position: int
     value: Any
 
@@ -41,13 +35,8 @@ class Fence(Protocol):
     def token(self) -> int: ...
 
 
-class HasId(Protocol):
-    @property
-    def id(self) -> int: ...
-
-
 def _options(
-    fence: Fence | None = None, session: HasId | int | None = None, **others: object
+    fence: Fence | None = None, session: Session | int | None = None, **others: object
 ) -> dict[str, object]:
     options = {name: value for name, value in others.items() if value is not None}
     if fence is not None:
@@ -66,19 +55,8 @@ def _keys(keys: Iterable[str]) -> list[str]:
     return list(keys)
 
 
-def _poll(front: Documents, query: object) -> Steps[Any]:
-    """A long poll that outlasts any outage, since its position says where to resume."""
-    while True:
-        try:
-            return (yield Read(query, patient=True))
-        except Unavailable:
-            if front._closed:
-                raise
-            yield Sleep(front.random.uniform(0, 2 * LONGEST_PAUSE_S))
-
-
-class Documents(Front):
-    _closed = False
+class Documents(Runner):
+    """A client's methods for the document store."""
 
     @operation
     def save(
@@ -89,7 +67,7 @@ class Documents(Front):
         if_revision: int | None = None,
         base: Document | int | None = None,
         labels: Mapping[str, str] | None = None,
-        session: HasId | int | None = None,
+        session: Session | int | None = None,
         fence: Fence | None = None,
     ) -> Steps[int]:
         """Store a value, and return its revision.
@@ -124,8 +102,7 @@ class Documents(Front):
         self, key: str, *, if_revision: int | None = None, fence: Fence | None = None
     ) -> Steps[int]:
         """Delete a document, and return the deletion's revision. Raises NotFound."""
-        revision: int = yield Write(("delete", key, _options(fence, if_revision=if_revision)))
-        return revision
+        return cast(int, (yield Write(("delete", key, _options(fence, if_revision=if_revision)))))
 
     @operation
     def update(
@@ -156,7 +133,7 @@ class Documents(Front):
         save: Mapping[str, object] | None = None,
         delete: Iterable[str] = (),
         labels: Mapping[str, Mapping[str, str]] | None = None,
-        session: HasId | int | None = None,
+        session: Session | int | None = None,
         fence: Fence | None = None,
     ) -> Steps[int]:
         """Make all the changes at one revision, if each key in `expect` is at the one given."""
@@ -168,8 +145,7 @@ class Documents(Front):
             for key, value in save.items()
         ]
         changes += [("delete", key) for key in _keys(delete)]
-        revision: int = yield Write(("transact", dict(expect or {}), changes, _options(fence)))
-        return revision
+        return cast(int, (yield Write(("transact", dict(expect or {}), changes, _options(fence)))))
 
     @operation
     def read_many(
@@ -191,8 +167,7 @@ class Documents(Front):
     @operation
     def revision(self, *, consistency: str = "current") -> Steps[int]:
         """The latest revision: list at it, then watch after it, and nothing is missed."""
-        revision: int = (yield Read(("retention",), consistency))["revision"]
-        return revision
+        return cast(int, (yield Read(("retention",), consistency))["revision"])
 
     @stream
     def history(
@@ -224,13 +199,12 @@ class Documents(Front):
             after = latest
         while True:
             yield Emit([decode_document(*row) for row in rows], (after, ()))
-            after, rows = yield from _poll(self, ("watch", prefix, after, options))
+            after, rows = yield from self._poll(("watch", prefix, after, options))
 
     @operation
     def retention(self) -> Steps[dict[str, int]]:
         """The bounds on history, and how much is kept now."""
-        facts: dict[str, int] = yield Read(("retention",))
-        return facts
+        return cast(dict[str, int], (yield Read(("retention",))))
 
     @operation
     def set_retention(
@@ -243,8 +217,7 @@ class Documents(Front):
     def append(self, log: str, *values: object, fence: Fence | None = None) -> Steps[int]:
         """Add records to a log, all or none, and return the position of the first."""
         encoded = [encode_value(value) for value in values]
-        position: int = yield Write(("append", log, encoded, _options(fence)))
-        return position
+        return cast(int, (yield Write(("append", log, encoded, _options(fence)))))
 
     @stream
     def records(
@@ -259,7 +232,7 @@ class Documents(Front):
             if position >= end and not follow:
                 return
             query = ("records", log, position, {"wait": follow, "seen": seen})
-            seen, _, values, _ = (yield from _poll(self, query)) if follow else (yield Read(query))
+            seen, _, values, _ = (yield from self._poll(query)) if follow else (yield Read(query))
 
     @operation
     def trim(self, log: str, before: int) -> Steps[int]:
@@ -277,6 +250,16 @@ class Documents(Front):
             if kept >= before or kept == first:
                 return kept
             first = kept
+
+    def _poll(self, query: object) -> Steps[Any]:
+        """A long poll that outlasts any outage, since its position says where to resume."""
+        while True:
+            try:
+                return (yield Read(query, patient=True))
+            except Unavailable:
+                if self._closed:
+                    raise
+                yield Sleep(self.random.uniform(0, 2 * LONGEST_PAUSE_S))
 
     # Last, because from here on it hides the built-in of the same name.
     @stream
