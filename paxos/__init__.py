@@ -13,6 +13,7 @@ from paxos.errors import (
     NotFound,
     OutcomeUnknown,
     PaxosError,
+    StartError,
     Unavailable,
 )
 
@@ -28,7 +29,6 @@ _HOMES = {
     "Record": "paxos.client.documents",
     "Replay": "paxos.archive.replay",
     "Session": "paxos.client.coordination",
-    "StartError": "paxos.node.config",
     "StateMachine": "paxos.machine.base",
     "TwistedClient": "paxos.client.deferred",
 }
@@ -41,7 +41,6 @@ if TYPE_CHECKING:
     from paxos.client.deferred import TwistedClient
     from paxos.client.documents import Document, Record
     from paxos.machine.base import NotYet, StateMachine
-    from paxos.node.config import StartError
     from paxos.node.service import NodeService
 else:
 

@@ -86,6 +86,17 @@ class UnknownClient(PaxosError):
     code = 11
 
 
+class StartError(Exception):
+    """The node cannot run as it was started. The message is one line, with the cure."""
+
+
+def needs_tls(address: str) -> StartError:
+    return StartError(
+        f"{address} is not a loopback address, so it needs TLS: "
+        "make certificates with `paxos certs`, and pass --tls-dir"
+    )
+
+
 _BY_CODE = {
     kind.code: kind
     for kind in (

@@ -15,6 +15,14 @@ class Clock(Protocol):
         """A delay of zero means the end of this turn of the event loop."""
 
 
+class Logger(Protocol):
+    """Takes a format string, and its fields by name."""
+
+    def info(self, format: str, **fields: object) -> None: ...
+    def warn(self, format: str, **fields: object) -> None: ...
+    def error(self, format: str, **fields: object) -> None: ...
+
+
 class Worker(Protocol):
     """Runs blocking jobs in order, away from the event loop."""
 

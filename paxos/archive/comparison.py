@@ -9,7 +9,6 @@ from paxos.archive.file import ArchiveError
 from paxos.archive.source import (
     FolderSource,
     Logged,
-    apply,
     executor_for,
     faults_named,
     machine_for,
@@ -77,7 +76,7 @@ def compare_states(
                 for logged in log(executor.applied + 1):
                     if logged.slot != executor.applied + 1 or logged.slot > slot:
                         break
-                    apply(executor, logged)
+                    executor.apply(logged.slot, logged.value)
         # The lineage tells whether the votes among those slots were the ones chosen.
         if executor.applied != slot or executor.lineage.at(slot) != goal.lineage.at(slot):
             notes.append(
@@ -94,5 +93,5 @@ def _lineage(folder: FolderSource) -> tuple[Lineage, int]:
     executor = folder.counters()
     for logged in folder.held(folder.header.slot + 1):
         if logged.released:
-            apply(executor, logged)
+            executor.apply(logged.slot, logged.value)
     return executor.lineage, max(folder.header.slot, folder.released)

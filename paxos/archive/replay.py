@@ -22,6 +22,16 @@ from paxos.client.operation import Call, Sleep, Steps
 from paxos.consensus.ballot import Ballot
 from paxos.consensus.membership import Membership, is_membership
 from paxos.errors import InvalidRequest, PaxosError, from_wire
+from paxos.formats.entries import (
+    REGISTER,
+    WRITE,
+    Batch,
+    Entry,
+    Registration,
+    Writes,
+    commands_of,
+    read_batch,
+)
 from paxos.host import InlineWorker
 from paxos.machine.base import NotYet, StateMachine
 from paxos.machine.encoding import packer, unpack
@@ -101,7 +111,8 @@ class Replay(Client):
                 if self._client_id or logged.slot != self.slot + 1:
                     raise InvalidRequest("the state has left this log; open a new replay")
                 entries = _entries(logged)
-                results = self._apply(logged, [e[1] for e in entries if e[0] == "write"])
+                clients = [each.client_id for each in entries if isinstance(each, Writes)]
+                results = self._apply(logged, clients)
                 yield _step(logged, entries, iter(results))
         if until is not None and until > self.slot:
             raise InvalidRequest(f"the log ends at slot {self.slot}, before {until}")
@@ -119,7 +130,7 @@ class Replay(Client):
     def _apply(self, logged: Logged, clients: list[bytes]) -> list[list[Any]]:
         self._executor.waiting = dict.fromkeys(clients)
         self._results = []
-        sources.apply(self._executor, logged)
+        self._executor.apply(logged.slot, logged.value)
         return self._results
 
     def _perform(self, step: Call | Sleep, stop: object) -> tuple[PaxosError | None, Any]:
@@ -142,14 +153,14 @@ class Replay(Client):
     def _write(self, command: Any) -> tuple[PaxosError | None, Any]:
         self._machine.check(command)
         if not self._client_id:
-            self._client_id = self._try_entry("register", b"replay")[2]
-        number = next(self._numbers)
-        _, code, result = self._try_entry("write", self._client_id, number, [[number, command]])
+            self._client_id = self._try(Registration(REGISTER, b"replay"), b"replay")[2]
+        number, client = next(self._numbers), self._client_id
+        _, code, result = self._try(Writes(WRITE, client, number, [[number, command]]), client)
         return (from_wire(code, result), None) if code else (None, result)
 
-    def _try_entry(self, *entry: Any) -> Any:
-        batch = self._executor.pack(self._executor.stamp, [self._pack(entry)])
-        return self._apply(Logged(self.slot, None, False, batch), [entry[1]])[0][0]
+    def _try(self, entry: Entry, client: bytes) -> Any:
+        batch = self._pack(Batch(self._executor.stamp, [self._pack(entry)], self._executor.stamp))
+        return self._apply(Logged(self.slot, None, False, batch), [client])[0][0]
 
     def _spawn(self, steps: Steps[None]) -> Callable[[], object]:
         """No time passes in a replay, so a session needs no renewing."""
@@ -159,18 +170,16 @@ class Replay(Client):
 def _entries(logged: Logged) -> list[Any]:
     if not logged.value or is_membership(logged.value):
         return []
-    return [unpack(entry) for entry in unpack(logged.value)[1]]
+    return read_batch(logged.value)[1]
 
 
 def _step(logged: Logged, entries: list[Any], results: Iterator[list[Any]]) -> Step:
     commands = []
     for entry in entries:
-        if entry[0] == "write":
-            rows = next(results, None) or itertools.repeat((0, 0, None))
-            for (_, body), (_, code, result) in zip(entry[3], rows, strict=False):
-                error = from_wire(code, result) if code else None
-                commands.append(Command(body, error, None if code else result))
-        elif entry[0] == "due":
-            commands.append(Command(entry[1]))
+        rows = next(results, None) if isinstance(entry, Writes) else None
+        outcomes = rows or itertools.repeat((0, 0, None))
+        for body, (_, code, result) in zip(commands_of(entry), outcomes, strict=False):
+            error = from_wire(code, result) if code else None
+            commands.append(Command(body, error, None if code else result))
     membership = Membership.decode(logged.value) if is_membership(logged.value) else None
     return Step(logged.slot, logged.ballot, logged.released, membership, commands)

@@ -11,7 +11,6 @@ from typing import NamedTuple
 from paxos.archive.file import ArchiveError
 from paxos.archive.source import (
     BackupSource,
-    apply,
     executor_for,
     faults_named,
     install,
@@ -113,14 +112,16 @@ def _fill(
     state = State(folder.backend, InlineWorker())
     with faults_named(source.path):
         install(state, chunks())
-    slot = state.checkpointed
-    if isinstance(source, Survivors) and machine is not None:
-        executor = executor_for(state, header, machine)
-        for logged in source.log():
-            apply(executor, logged)
-            digest.update(b"%d %d %b" % (logged.slot, len(logged.value), logged.value))
-            slot = logged.slot
-        executor.flush()
+        slot = state.checkpointed
+        if isinstance(source, Survivors) and machine is not None:
+            executor = executor_for(state, header, machine)
+            for logged in source.log():
+                executor.apply(logged.slot, logged.value)
+                digest.update(b"%d %d %b" % (logged.slot, len(logged.value), logged.value))
+                slot = logged.slot
+            executor.flush()
+        else:
+            executor_for(state, header, None)  # It refuses a state of a later version.
     state.table("meta").delete(b"membership")  # The new founders take its place.
     state.checkpoint(slot, lambda: None)
     log.skip(slot)

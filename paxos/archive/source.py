@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from paxos.archive.file import ArchiveError, BackupReader, Header
 from paxos.consensus.ballot import Ballot
-from paxos.consensus.membership import is_membership
+from paxos.consensus.membership import Membership
 from paxos.documents.store import DocumentStore
+from paxos.formats.versions import NEWEST, VersionError, require
 from paxos.host import InlineWorker
 from paxos.machine.base import StateMachine
 from paxos.machine.executor import Executor
@@ -51,6 +52,8 @@ class FolderSource:
         self._backend = folder.backend
         self.state = State(folder.backend, InlineWorker())
         self.state.check()
+        if identity.founders:
+            require(Membership.decode(identity.founders).version, NEWEST)
         slot = self.state.checkpointed
         self.header = Header(slot, identity.cluster_id, identity.machine, identity.restored_at)
         self._segments = Segments(folder.disk, identity.salt)
@@ -121,7 +124,7 @@ def faults_named(path: Path) -> Iterator[None]:
         yield
     except (Damage, BadSnapshot) as error:
         raise ArchiveError(f"{path} is damaged ({error}); use another copy") from error
-    except FolderError as error:
+    except (FolderError, VersionError) as error:
         text = str(error)
         raise ArchiveError(text if str(path.absolute()) in text else f"{path}: {text}") from error
 
@@ -171,10 +174,3 @@ def executor_for(state: State, header: Header, machine: StateMachine | None) -> 
     executor = Executor(state, machine)
     executor.load(header.cluster_id, header.restored_at)
     return executor
-
-
-def apply(executor: Executor, logged: Logged) -> None:
-    value = logged.value
-    if is_membership(value):
-        executor.membership, value = value, b""  # The lineage covers it.
-    executor.apply(logged.slot, value)

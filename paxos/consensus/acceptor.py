@@ -4,8 +4,8 @@
 2. It accepts a value unless it has promised a higher ballot. Accepting also promises.
 3. Nothing alters a released slot.
 
-Each change goes to the journal. The caller must hold back a Promise or an Accepted until the
-journal has been synced.
+Each change goes to the journal. `voter.py` holds back a Promise or an Accepted until the journal
+has been synced.
 """
 
 from collections.abc import Mapping
@@ -13,13 +13,15 @@ from typing import Protocol
 
 from paxos.consensus.ballot import NO_BALLOT, Ballot, Vote
 from paxos.consensus.messages import Accept, Accepted, Nack, Prepare, Promise
+from paxos.tuning import PRODUCTION
 
-PROMISE_BYTES = 4 * 2**20
 MAX_VOTES = 4096
 MAX_VOTE_BYTES = 48 * 2**20
 
 
 class Journal(Protocol):
+    """Where an acceptor records what it must remember after a crash."""
+
     def promise(self, ballot: Ballot) -> None: ...
     def accept(self, slot: int, ballot: Ballot, value: bytes) -> None: ...
     def learn(self, slot: int, value: bytes) -> None: ...
@@ -34,8 +36,9 @@ class Acceptor:
         promised: Ballot = NO_BALLOT,
         released: int = 0,
         votes: Mapping[int, tuple[Ballot, bytes]] | None = None,
+        promise_bytes: int = PRODUCTION.promise_bytes,
     ) -> None:
-        self._journal = journal
+        self._journal, self._promise_bytes = journal, promise_bytes
         self.promised = promised
         self.released = released
         # The slots above the released prefix.
@@ -53,7 +56,7 @@ class Acceptor:
         votes: list[tuple[int, Ballot, bytes]] = []
         size = 0
         for slot, vote in sorted(self.votes.items()):
-            if size > PROMISE_BYTES:
+            if size > self._promise_bytes:
                 return Promise(prepare.ballot, self.released, tuple(votes), slot, prepare.first)
             if slot >= prepare.first:
                 votes.append((slot, vote.ballot, vote.value))

@@ -28,7 +28,7 @@ class _Granted(NamedTuple):
 
 class Coordinator:
     def __init__(self, voters: Collection[str], applied: int, random: Random) -> None:
-        self._voters, self._applied, self._random = voters, applied, random
+        self.voters, self.applied, self._random = voters, applied, random
         self._asked: dict[int, tuple[int, float]] = {}  # by tag: the round, and when it left
         self._tags: deque[int] = deque()
         self._unusable: defaultdict[str, deque[_Granted]] = defaultdict(deque)
@@ -39,7 +39,7 @@ class Coordinator:
         self.lease_ends_at = -math.inf
         self.invalidated = 0
 
-    def request(self, term_s: float, now: float) -> LeaseRequest:
+    def request(self, duration_s: float, now: float) -> LeaseRequest:
         # A random tag, as a counter would match replies meant for this node before a restart.
         tag = self._random.getrandbits(63)
         self.round += 1
@@ -47,13 +47,13 @@ class Coordinator:
         self._tags.append(tag)
         if len(self._tags) > MAX_OPEN_ROUNDS:
             self._asked.pop(self._tags.popleft(), None)
-        return LeaseRequest(tag, term_s)
+        return LeaseRequest(tag, duration_s)
 
     def handle_grant(self, voter: str, grant: Grant) -> None:
-        if grant.tag not in self._asked or voter not in self._voters:
+        if grant.tag not in self._asked or voter not in self.voters:
             return
         number, asked_at = self._asked[grant.tag]
-        expires_at = asked_at + grant.term_s * (1 - DRIFT_MARGIN)
+        expires_at = asked_at + grant.duration_s * (1 - DRIFT_MARGIN)
         waiting = self._unusable[voter]
         # A floor falls if the voter loses an unsynced vote, and then its slot may never be filled.
         while waiting and waiting[-1].floor > grant.floor:
@@ -68,9 +68,9 @@ class Coordinator:
 
     def advance(self, applied: int, voters: Collection[str]) -> None:
         """Slots have been applied, and perhaps changed the voters."""
-        self._applied = applied
-        if voters is not self._voters:
-            self._voters = voters
+        self.applied = applied
+        if voters is not self.voters:
+            self.voters = voters
             self._count()
         self._use_grants()
 
@@ -80,7 +80,7 @@ class Coordinator:
     def _use_grants(self) -> None:
         used = False
         for voter, grants in self._unusable.items():
-            while grants and grants[0].floor <= self._applied:
+            while grants and grants[0].floor <= self.applied:
                 _, number, expires_at = grants.popleft()
                 self._expiries[voter] = max(expires_at, self._expiries.get(voter, expires_at))
                 self._rounds[voter] = max(number, self._rounds.get(voter, number))
@@ -93,5 +93,5 @@ class Coordinator:
         self.confirmed_round = int(self._reached_by_majority(self._rounds, 0))
 
     def _reached_by_majority(self, values: Mapping[str, float], default: float) -> float:
-        ranked = sorted([values.get(voter, default) for voter in self._voters], reverse=True)
-        return ranked[majority(self._voters) - 1]
+        ranked = sorted([values.get(voter, default) for voter in self.voters], reverse=True)
+        return ranked[majority(self.voters) - 1]

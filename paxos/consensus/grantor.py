@@ -12,19 +12,21 @@ from paxos.consensus.timing import DRIFT_MARGIN
 
 
 class Grantor:
-    def __init__(self, term_s: float, earlier_term_s: float, now: float) -> None:
-        """`earlier_term_s` is the longest term that may have been granted before a restart."""
-        self._term_s = term_s
+    """Remembers who holds a grant from this voter, and until when."""
+
+    def __init__(self, lease_s: float, earlier_lease_s: float, now: float) -> None:
+        """`earlier_lease_s` is the longest lease that may have been granted before a restart."""
+        self._lease_s = lease_s
         self._expiries: dict[str, float] = {}
         self.roster: Collection[str] = ()  # who keeps up, by the leader's last word
         # Forgotten grants cannot be named, so no Accepted may leave until they have run out.
-        self.silent_until = now + earlier_term_s * (1 + DRIFT_MARGIN)
+        self.silent_until = now + earlier_lease_s * (1 + DRIFT_MARGIN)
 
     def grant(self, holder: str, request: LeaseRequest, now: float) -> float:
-        """Returns the term granted. A term of zero still tells the asker the floor."""
-        term_s = min(request.term_s, self._term_s) if holder in self.roster else 0.0
-        self._expiries[holder] = max(now + term_s, self._expiries.get(holder, now))
-        return term_s
+        """Returns the duration granted. A grant of no duration still tells the asker the floor."""
+        duration_s = min(request.duration_s, self._lease_s) if holder in self.roster else 0.0
+        self._expiries[holder] = max(now + duration_s, self._expiries.get(holder, now))
+        return duration_s
 
     def holders(self, now: float) -> tuple[tuple[str, float], ...]:
         """Everyone with an unexpired grant, member or not, and the time left."""

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Literal, Self
 
 import msgpack
-from attrs import astuple, field, frozen, validators
+from attrs import astuple, evolve, field, frozen, validators
 
 MemberType = Literal["full", "witness", "read-only"]
 MEMBER_TYPES = ("full", "witness", "read-only")
@@ -31,6 +31,7 @@ class Member:
 class Membership:
     members: tuple[Member, ...]
     retired: tuple[str, ...] = ()  # identities that were removed, and may not come back
+    version: int = 1  # the cluster's: see formats/versions.py
 
     @cached_property
     def voters(self) -> tuple[str, ...]:
@@ -53,20 +54,22 @@ class Membership:
 
     def with_member(self, member: Member) -> "Membership":
         members = {member.id: member for member in self.members} | {member.id: member}
-        return Membership(tuple(members.values()), self.retired)
+        return evolve(self, members=tuple(members.values()))
 
     def without(self, identity: str) -> "Membership":
         members = tuple(member for member in self.members if member.id != identity)
-        return Membership(members, (*self.retired, identity)[-RETIRED_KEPT:])
+        return evolve(self, members=members, retired=(*self.retired, identity)[-RETIRED_KEPT:])
 
     def encode(self) -> bytes:
-        packed: bytes = msgpack.packb(([astuple(member) for member in self.members], self.retired))
+        fields = ([astuple(member) for member in self.members], self.retired, self.version)
+        # Version 1 is left out, since a cluster's id is the digest of its encoded founders.
+        packed: bytes = msgpack.packb(fields if self.version > 1 else fields[:2])
         return _MARK + packed
 
     @classmethod
     def decode(cls, value: bytes) -> Self:
-        members, retired = msgpack.unpackb(value[len(_MARK) :], use_list=False)
-        return cls(tuple(Member(*fields) for fields in members), retired)
+        members, *rest = msgpack.unpackb(value[len(_MARK) :], use_list=False)
+        return cls(tuple(Member(*fields) for fields in members), *rest[:2])
 
 
 def is_membership(value: bytes) -> bool:

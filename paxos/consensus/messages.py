@@ -1,46 +1,21 @@
-"""What nodes say to each other. `channel` picks the connection that a message travels on."""
+"""What nodes say to each other. `net/roles.py` shows which role takes each message."""
 
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 from attrs import frozen
 
 from paxos.consensus.ballot import Ballot
 
 
-class Request:
-    """From the node that dialled, as proposer."""
-
+class Message:
     __slots__ = ()
-    channel: ClassVar[str] = "request"
-
-
-class Reply:
-    """From the node that was dialled, as acceptor."""
-
-    __slots__ = ()
-    channel: ClassVar[str] = "reply"
-
-
-class BulkRequest:
-    """From a learner, on a connection of its own, so that catch-up never delays a heartbeat."""
-
-    __slots__ = ()
-    channel: ClassVar[str] = "fetch"
-
-
-class BulkReply:
-    __slots__ = ()
-    channel: ClassVar[str] = "fetched"
-
-
-Message = Request | Reply | BulkRequest | BulkReply
 
 
 # The log
 
 
 @frozen
-class Prepare(Request):
+class Prepare(Message):
     """Phase 1a, for every slot from `first` on."""
 
     ballot: Ballot
@@ -48,7 +23,7 @@ class Prepare(Request):
 
 
 @frozen
-class Promise(Reply):
+class Promise(Message):
     """Phase 1b. If the votes outgrow one message, `more` is the slot to ask from next.
 
     A witness that has skipped slots cannot supply them, so it lists all that it holds of those
@@ -65,7 +40,7 @@ class Promise(Reply):
 
 
 @frozen
-class Accept(Request):
+class Accept(Message):
     """Phase 2a. It also announces the leader's released prefix."""
 
     ballot: Ballot
@@ -75,7 +50,7 @@ class Accept(Request):
 
 
 @frozen
-class Accepted(Reply):
+class Accepted(Message):
     """Phase 2b. It names each holder of a grant from this acceptor, with the seconds left."""
 
     ballot: Ballot
@@ -84,19 +59,21 @@ class Accepted(Reply):
 
 
 @frozen
-class Nack(Reply):
+class Nack(Message):
+    """Refuses `ballot`, because a higher one has been promised."""
+
     ballot: Ballot
     promised: Ballot
 
 
 @frozen
-class Released(Request):
+class Released(Message):
     ballot: Ballot
     through: int
 
 
 @frozen
-class Hurry(Reply):
+class Hurry(Message):
     """Somebody waits at this follower, which would like each Released at once."""
 
     applied: int
@@ -106,8 +83,8 @@ class Hurry(Reply):
 
 
 @frozen
-class Heartbeat(Request):
-    """`roster` lists the replicas that keep up, and so may be granted a term."""
+class Heartbeat(Message):
+    """`roster` lists the replicas that keep up, and so may be granted a lease."""
 
     ballot: Ballot
     released: int
@@ -115,12 +92,12 @@ class Heartbeat(Request):
 
 
 @frozen
-class PreVote(Request):
+class PreVote(Message):
     attempt: int
 
 
 @frozen
-class PreVoted(Reply):
+class PreVoted(Message):
     """Support for a campaign. A refusal is silence."""
 
     attempt: int
@@ -128,7 +105,7 @@ class PreVoted(Reply):
 
 
 @frozen
-class TakeOver(Request):
+class TakeOver(Message):
     """The leader of `ballot` asks its successor to campaign at once."""
 
     ballot: Ballot
@@ -138,9 +115,9 @@ class TakeOver(Request):
 
 
 @frozen
-class LeaseRequest(Request):
+class LeaseRequest(Message):
     tag: int
-    term_s: float
+    duration_s: float
 
 
 class Digests(NamedTuple):
@@ -161,33 +138,47 @@ class Verdict:
     OUTVOTED = 2  # the states differ, and a majority shares this one's
 
 
-@frozen
-class Grant(Reply):
-    """The fields after `floor` are the sender's news. Leases rest on none of them."""
+class Report(NamedTuple):
+    """What a node says of itself. It travels with each Grant, which spares a message.
 
-    tag: int
-    term_s: float
-    released: int
-    floor: int
-    leader: str = ""
-    checkpointed: int = 0
+    It may be out of date. So safety rests only on the facts that stay true: that slots through
+    `released` were chosen, and that those through `checkpointed` and `durable` are on its disk.
+    """
+
+    released: int = 0
+    top: int = 0
+    leader: str = ""  # the one that it hears
     leased: bool = False
     may_lead: bool = False
     eager: bool = False
+    checkpointed: int = 0
     durable: int = 0  # the released prefix that it would find after a power cut
     log_after: int = 0  # its log holds the slots after this one
     founders: int = 0  # how many voters its start line names; 0 if it can found nothing
     digests: Digests | None = None
     verdict: int = Verdict.NONE  # on the asker
+    version: int = 1  # the newest cluster version that it supports
 
 
 @frozen
-class Invalidate(Request):
+class Grant(Message):
+    """One voter's share of a lease. It is usable once the holder has applied through `floor`."""
+
+    tag: int
+    duration_s: float
+    floor: int
+    report: Report
+
+
+@frozen
+class Invalidate(Message):
+    """Tells a lease holder to answer no read until it has applied this slot."""
+
     slot: int
 
 
 @frozen
-class Invalidated(Reply):
+class Invalidated(Message):
     slot: int
 
 
@@ -195,13 +186,13 @@ class Invalidated(Reply):
 
 
 @frozen
-class Forward(Request):
+class Forward(Message):
     entries: tuple[tuple[bytes, int], ...]  # each with its weight
     relay: bool
 
 
 @frozen
-class ChangeRequest(Request):
+class ChangeRequest(Message):
     """Asks the leader to "admit", "remove" or "transfer" to the member with these fields."""
 
     verb: str
@@ -213,7 +204,7 @@ class ChangeRequest(Request):
 
 
 @frozen
-class Fetch(BulkRequest):
+class Fetch(Message):
     """Asks for released slots. If there are none yet, the reply waits briefly for one."""
 
     first: int
@@ -221,20 +212,20 @@ class Fetch(BulkRequest):
 
 
 @frozen
-class Fetched(BulkReply):
+class Fetched(Message):
     first: int
     values: tuple[bytes, ...]
 
 
 @frozen
-class Trimmed(BulkReply):
+class Trimmed(Message):
     """The log no longer holds `first`."""
 
     first: int
 
 
 @frozen
-class FetchChunk(BulkRequest):
+class FetchChunk(Message):
     """Asks for a snapshot's next chunk. A witness wants the membership only."""
 
     transfer: int
@@ -243,7 +234,7 @@ class FetchChunk(BulkRequest):
 
 
 @frozen
-class Chunk(BulkReply):
+class Chunk(Message):
     """Part of the state at `slot`. None ends the snapshot."""
 
     transfer: int

@@ -1,7 +1,7 @@
-"""The leader's list of replicas that keep up. Voters grant a term only to these.
+"""The leader's list of replicas that keep up. Voters grant a lease only to these.
 
 Writers wait for lease holders, so a replica that falls silent or behind is dropped. It returns
-after a back-off that grows if it flaps: one lost replica costs the writers one term, once.
+after a back-off that grows if it flaps: one lost replica costs the writers one lease, once.
 """
 
 from collections.abc import Mapping
@@ -10,8 +10,8 @@ from attrs import define
 
 from paxos.consensus.timing import Timing
 
-MAX_BACK_OFF_TERMS = 64
-FORGIVEN_AFTER_TERMS = 150
+MAX_BACK_OFF_LEASES = 64
+FORGIVEN_AFTER_LEASES = 150
 
 
 @define
@@ -23,7 +23,7 @@ class _Entry:
 
 class Roster:
     def __init__(self, timing: Timing) -> None:
-        self._term_s = timing.term_s
+        self._lease_s = timing.lease_s
         self._entries: dict[str, _Entry] = {}
 
     def update(self, keeps_up: Mapping[str, bool], now: float) -> tuple[str, ...]:
@@ -38,6 +38,6 @@ class Roster:
         return tuple(who for who, entry in self._entries.items() if entry.listed)
 
     def _next_back_off_s(self, entry: _Entry, now: float) -> float:
-        if not entry.back_off_s or now - entry.since > FORGIVEN_AFTER_TERMS * self._term_s:
-            return self._term_s
-        return min(2 * entry.back_off_s, MAX_BACK_OFF_TERMS * self._term_s)
+        if not entry.back_off_s or now - entry.since > FORGIVEN_AFTER_LEASES * self._lease_s:
+            return self._lease_s
+        return min(2 * entry.back_off_s, MAX_BACK_OFF_LEASES * self._lease_s)

@@ -22,7 +22,7 @@ class Timing:
         return 0.15 * self.scale
 
     @cached_property
-    def term_s(self) -> float:
+    def lease_s(self) -> float:
         return 0.2 * self.scale
 
     @cached_property

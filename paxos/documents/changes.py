@@ -15,7 +15,6 @@ from paxos.machine.encoding import ordinal, packer
 from paxos.storage.disk import Damage
 from paxos.storage.state import State
 
-RUN_CHANGES = 32
 # A run is one flat list. Each change has its revision, its key, the row that it wrote, and
 # sometimes the row that it replaced.
 _REVISION, _KEY, _ROW, _REPLACED = range(_FIELDS := 4)
@@ -27,6 +26,7 @@ class Changes:
         self._runs = state.table("changes")
         self._counters = state.table("counters")
         self._pack = packer()
+        self._per_run = state.tuning.run_changes
         self._closed_run = lru_cache(_DECODED_RUNS)(self._decode)
         self.count = 0  # Also the number of the next change.
         self._first_run = 0
@@ -40,8 +40,8 @@ class Changes:
     def add(self, revision: int, key: bytes, row: bytes, replaced: bytes | None) -> None:
         self._open += revision, key, row, replaced
         self.count += 1
-        if not self.count % RUN_CHANGES:
-            self._runs.put(ordinal(self.count // RUN_CHANGES - 1), self._pack(self._open))
+        if not self.count % self._per_run:
+            self._runs.put(ordinal(self.count // self._per_run - 1), self._pack(self._open))
             self._open = []
 
     def row(self, number: int) -> bytes | None:
@@ -52,7 +52,7 @@ class Changes:
 
     def since(self, after: int) -> Iterator[tuple[int, bytes, bytes]]:
         """Revision, key and row of each change with a later revision, in order."""
-        last = self.count // RUN_CHANGES
+        last = self.count // self._per_run
 
         def begins_later(index: int) -> bool:
             run = self._run(index)
@@ -70,17 +70,17 @@ class Changes:
                     yield run[at], run[at + _KEY], run[at + _ROW]
 
     def has_run_below(self, number: int) -> bool:
-        return self._first_run < number // RUN_CHANGES
+        return self._first_run < number // self._per_run
 
     def drop_runs_below(self, number: int, most: int) -> None:
-        stop = min(number // RUN_CHANGES, self._first_run + most)
+        stop = min(number // self._per_run, self._first_run + most)
         while self._first_run < stop:
             self._runs.delete(ordinal(self._first_run))
             self._first_run += 1
 
     def erase_below(self, number: int) -> None:
         """Blank the earlier changes that share a run with this one."""
-        index, earlier = divmod(number, RUN_CHANGES)
+        index, earlier = divmod(number, self._per_run)
         run = self._run(index)
         for at in range(0, earlier * _FIELDS, _FIELDS):
             run[at + _KEY : at + _FIELDS] = b"", None, None
@@ -88,11 +88,11 @@ class Changes:
             self._runs.put(ordinal(index), self._pack(run))
 
     def _field(self, number: int, field: int) -> bytes | None:
-        index, offset = divmod(number, RUN_CHANGES)
+        index, offset = divmod(number, self._per_run)
         return self._run(index)[offset * _FIELDS + field] if index >= self._first_run else None
 
     def _run(self, index: int) -> list[Any]:
-        return self._open if index == self.count // RUN_CHANGES else self._closed_run(index)
+        return self._open if index == self.count // self._per_run else self._closed_run(index)
 
     def _decode(self, index: int) -> list[Any]:
         stored = self._runs.get(ordinal(index))

@@ -16,6 +16,7 @@ from paxos.documents.sessions import Sessions
 from paxos.documents.verbs import CLIENT_COMMANDS, COMMANDS, QUERIES, Verb
 from paxos.documents.versions import Versions
 from paxos.documents.writes import Writes
+from paxos.formats.versions import unknown
 from paxos.machine.base import Scope, StateMachine
 from paxos.machine.keys import check_key
 from paxos.storage.state import State
@@ -69,6 +70,8 @@ class DocumentStore(StateMachine):
     def apply(self, command: Any) -> Any:
         if len(command) == 3 and command[0] == "save":
             return self._writes.save(command[1], command[2])
+        if command[0] not in self._commands:
+            raise unknown("command", command[0])
         return self._commands[command[0]](*command[1:])
 
     def query(self, query: Any) -> Any:

@@ -1,1 +1,1 @@
-"""What travels between processes, each message defined once."""
+"""What travels between processes or goes into the log. Each format has one module."""

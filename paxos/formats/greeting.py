@@ -4,17 +4,20 @@ from typing import Any
 
 import attrs
 import msgpack
-from attrs.validators import deep_iterable, in_, instance_of, optional
+from attrs.validators import deep_iterable, ge, in_, instance_of, optional
 
 from paxos.consensus.membership import Member, Membership
 from paxos.formats.address import is_name, parse_address
 from paxos.formats.frames import proved
+from paxos.formats.shapes import reader
 
-VERSION = 3
+VERSION = 3  # Nodes that differ in this refuse each other, so add fields or tags instead.
 MAX_ID_CHARS = 64
 
 # The first two open a link that stays. The others are closed once they are answered.
 PROPOSE, LEARN, ASK, JOIN = "propose", "learn", "ask", "join"
+
+_read_version = reader(int)
 
 
 class BadGreeting(Exception):
@@ -23,12 +26,15 @@ class BadGreeting(Exception):
 
 @attrs.frozen
 class Greeting:
+    """Who has dialled, whom it wants, and what for."""
+
     purpose: str = attrs.field(validator=in_((PROPOSE, LEARN, ASK, JOIN)))
     # With its address, so that a node that has never heard of it can dial back.
     member: Member = attrs.field(validator=instance_of(Member))
     cluster_id: str = attrs.field(default="", validator=instance_of(str))
     target_id: str = attrs.field(default="", validator=instance_of(str))
     target_name: str = attrs.field(default="", validator=instance_of(str))
+    newest: int = attrs.field(default=1, validator=instance_of(int))  # of the cluster versions
 
     def encode(self) -> bytes:
         return _encode(self)
@@ -56,6 +62,7 @@ class NodeInfo:
     refusal: str = attrs.field(default="", validator=instance_of(str))
     # It leads, under a lease and with nothing against its state, so it has every chosen slot.
     sound_leader: bool = attrs.field(default=False, validator=instance_of(bool))
+    newest: int = attrs.field(default=1, validator=[instance_of(int), ge(1)])
 
     def encode(self) -> bytes:
         return _encode(self)
@@ -84,6 +91,11 @@ def _encode(message: Greeting | NodeInfo) -> bytes:
     return frame
 
 
+def _known(kind: type, fields: dict[str, Any]) -> Any:
+    """A later release may send more fields."""
+    return kind(**{name: fields[name] for name in attrs.fields_dict(kind) if name in fields})
+
+
 def _decode(kind: type, frame: bytes) -> Any:
     try:
         match msgpack.unpackb(proved(frame), use_list=False):
@@ -93,14 +105,15 @@ def _decode(kind: type, frame: bytes) -> Any:
                     "stop every node, and start them all on one release"
                 )
             case ("peer", _, _, dict(fields)):
-                fields["member"] = check_member(Member(**fields["member"]))
+                fields["member"] = check_member(_known(Member, fields["member"]))
                 for name in ("founders", "membership"):
                     if fields.get(name) is not None:
                         proved(fields[name][1:])  # past the byte that marks a membership
                         fields[name] = Membership.decode(fields[name])
+                        _read_version(fields[name].version)
                         for member in fields[name].members:
                             check_member(member)
-                return kind(**fields)
+                return _known(kind, fields)
     except (ValueError, TypeError, LookupError, msgpack.UnpackException):
         pass
     raise BadGreeting("that is not the greeting of a paxos node")

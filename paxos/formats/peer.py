@@ -1,45 +1,72 @@
-"""Peer messages on the wire: a msgpack array of the message's name, then its fields in order."""
+"""Peer messages on the wire: a msgpack array of the message's tag, then its fields in order.
 
-from collections.abc import Callable
+Releases can be mixed because a tag is never reused, and a field is only ever added last, with a
+default. A node ignores the fields, and the whole messages, that it does not know.
+"""
+
 from operator import attrgetter
-from typing import Any, get_args
+from typing import Any
 
 import msgpack
-from attrs import fields
 
+from paxos.consensus import messages
 from paxos.consensus.membership import Member
-from paxos.consensus.messages import ChangeRequest, Forward, Message
-from paxos.formats.entries import is_entry
+from paxos.formats.entries import Knows, is_entry
 from paxos.formats.frames import pack, proved
 from paxos.formats.greeting import check_member
 from paxos.formats.shapes import reader
 
-_TYPES: dict[str, Any] = {
-    kind.__name__: kind
-    for channel in get_args(Message)
-    for kind in channel.__subclasses__()
-    if "__attrs_attrs__" in vars(kind)
+KINDS: dict[int, Any] = {
+    1: messages.Prepare,
+    2: messages.Promise,
+    3: messages.Accept,
+    4: messages.Accepted,
+    5: messages.Nack,
+    6: messages.Released,
+    7: messages.Hurry,
+    8: messages.Heartbeat,
+    9: messages.PreVote,
+    10: messages.PreVoted,
+    11: messages.TakeOver,
+    12: messages.LeaseRequest,
+    13: messages.Grant,
+    14: messages.Invalidate,
+    15: messages.Invalidated,
+    16: messages.Forward,
+    17: messages.ChangeRequest,
+    18: messages.Fetch,
+    19: messages.Fetched,
+    20: messages.Trimmed,
+    21: messages.FetchChunk,
+    22: messages.Chunk,
 }
-_FLATTEN: dict[type, Callable[[Message], tuple[Any, ...]]] = {
-    kind: attrgetter("__class__.__name__", *(field.name for field in fields(kind)))
-    for kind in _TYPES.values()
+KEEPALIVE = pack([0])  # No message has this tag.
+
+_READERS = {tag: reader(kind) for tag, kind in KINDS.items()}
+# One name more, or a message of one field would not give a tuple. The tag takes its place.
+_WRITERS = {
+    kind: (tag, attrgetter("__class__", *kind.__match_args__)) for tag, kind in KINDS.items()
 }
-_READERS = {name: reader(kind) for name, kind in _TYPES.items()}
 
 
-def encode(message: Message) -> bytes:
-    return pack(_FLATTEN[type(message)](message))
+def encode(message: messages.Message) -> bytes:
+    tag, fields = _WRITERS[type(message)]
+    return pack((tag, *fields(message)[1:]))
 
 
-def decode(payload: bytes) -> Message:
-    """Raises ValueError if this is no peer message."""
+def decode(payload: bytes, knows: Knows) -> messages.Message | None:
+    """None if the tag is unknown. Raises ValueError if the message is malformed."""
     try:
         values = msgpack.unpackb(proved(payload), use_list=False)
-        message: Message = _READERS[values[0]](values[1:])
-        if type(message) is Forward:
-            if not all(is_entry(entry) for entry, _ in message.entries):
+        if type(values) is not tuple or type(values[0]) is not int:
+            raise ValueError("no tag")
+        message: messages.Message | None = None
+        if read := _READERS.get(values[0]):
+            message = read(values[1:])
+        if type(message) is messages.Forward:
+            if not all(is_entry(entry, knows) for entry, _ in message.entries):
                 raise ValueError("not an entry for the log")
-        elif type(message) is ChangeRequest:
+        elif type(message) is messages.ChangeRequest:
             check_member(Member(*message.member))  # type: ignore[arg-type]
     except (LookupError, TypeError, ValueError, msgpack.UnpackException) as error:
         raise ValueError(f"malformed peer message: {error!r}") from error

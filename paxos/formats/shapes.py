@@ -19,16 +19,17 @@ def reader(annotation: Any) -> Reader:
         inner = reader(arguments[0])
         return lambda value: tuple(map(inner, _sequence(value)))
     if origin is tuple:
-        return _record(lambda *fields: fields, arguments)
+        return _record(lambda *fields: fields, arguments, exact=True)
     hints = get_type_hints(annotation)
-    return _record(annotation, [hints[name] for name in annotation.__match_args__])
+    return _record(annotation, [hints[name] for name in annotation.__match_args__], exact=False)
 
 
-def _record(make: Callable[..., Any], annotations: Any) -> Reader:
+def _record(make: Callable[..., Any], annotations: Any, exact: bool) -> Reader:
+    """Unless `exact`, extra fields are ignored and missing ones take their defaults."""
     readers = list(map(reader, annotations))
 
     def read(value: Any) -> Any:
-        return make(*[each(field) for each, field in zip(readers, _sequence(value), strict=True)])
+        return make(*[each(field) for each, field in zip(readers, _sequence(value), strict=exact)])
 
     return read
 

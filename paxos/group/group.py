@@ -67,19 +67,19 @@ class Group:
 
     def other_addresses(self) -> list[str]:
         """Only a witness sends its clients to addresses that they were not given."""
-        members = self._replica.membership.members if self.machine is None else ()
+        members = self._replica.paxos.membership.members if self.machine is None else ()
         return [each.address for each in members if each.type == "full"]
 
     def health(self) -> str | None:
         """Why this node cannot do its job, or None if it can."""
         replica = self._replica
-        if trouble := replica.agreement.trouble or replica.admission.hazard():
+        if trouble := replica.divergence.trouble or replica.admission.hazard():
             return trouble
         # A witness refuses clients even when all is well.
         witnessing = self._is_witness() and not replica.stopping and replica.state.checked
         if replica.refusal and not witnessing:
             return replica.refusal
-        if not replica.view.in_touch():
+        if not replica.paxos.detector.in_touch(replica.paxos.membership.voters):
             return "this node is not in touch with a majority of the cluster"
         if self.status()["leader"] is None:
             return "the cluster has no leader"
@@ -104,20 +104,20 @@ class Group:
         replica = self._replica
         if refusal := replica.refusal:
             return refusal
-        if not replica.view.in_touch():
+        if not replica.paxos.detector.in_touch(replica.paxos.membership.voters):
             return "it is not in touch with a majority of the cluster"
-        if waited_s > PATIENCES * replica.timing.patience_s:
+        if waited_s > PATIENCES * replica.paxos.timing.patience_s:
             return "the cluster is making no progress"
         return None
 
     def _is_witness(self) -> bool:
-        return self.machine is None and self._replica.member is not None
+        return self.machine is None and self._replica.paxos.member is not None
 
     def _answer_status(self, argument: object, done: Done) -> None:
         """The date of a restore tells a client that this cluster replaces the one it knew."""
-        done(None, self.status() | {"restored_at": self._replica.restored_at})
+        done(None, self.status() | {"restored_at": self._replica.origin.restored_at})
 
     def _change_membership(self, verb: str, name: object, done: Done) -> None:
         if not isinstance(name, str):
             raise InvalidRequest(f"{verb} takes a member's name")
-        self._replica.admin(verb, name, lambda error: done(error, None))
+        self._replica.admission.request(verb, name, lambda error: done(error, None))

@@ -13,11 +13,11 @@ from collections.abc import Callable
 from typing import Any
 
 import attrs
-import msgpack
 from twisted.logger import Logger
 
 from paxos import limits
 from paxos.errors import InvalidRequest, PaxosError, Unavailable
+from paxos.formats import entries
 from paxos.group.caller import Done
 from paxos.machine import lineage
 from paxos.replica import Replica
@@ -67,7 +67,7 @@ class Maintenance:
                     f"node {self._identity.name} is serving {limits.MAX_HELD_SNAPSHOTS} backups "
                     "or verifies already; wait for one to end"
                 )
-            self._holds[token] = _Hold(self._replica.clock.now())
+            self._holds[token] = _Hold(self._replica.turn.now())
             self._expire(token)
             if at_once:
                 self._take(token)
@@ -84,7 +84,7 @@ class Maintenance:
         if snapshot := self._find(token, node).snapshot:
             return snapshot.slot
         if propose:
-            self._replica.router.submit(msgpack.packb(["mark", token]))
+            self._replica.router.submit(entries.mark(token))
         return None
 
     def _take(self, token: bytes) -> None:
@@ -102,7 +102,7 @@ class Maintenance:
             if hold.chunk:
                 hold.digest = lineage.digest(hold.chunk, hold.digest)
             elif digest:
-                self._replica.agreement.audited(hold.snapshot.slot, hold.digest)
+                self._replica.divergence.audited(hold.snapshot.slot, hold.digest)
         return hashlib.sha256(hold.chunk).digest() if digest and hold.chunk else hold.chunk
 
     def _let_go(self, token: bytes) -> None:
@@ -121,7 +121,7 @@ class Maintenance:
         self._require_name(node)
         if token not in self._holds:
             raise PaxosError(f"node {node} has restarted or let its snapshot go; start again")
-        self._holds[token].used_at = self._replica.clock.now()
+        self._holds[token].used_at = self._replica.turn.now()
         return self._holds[token]
 
     def _require_name(self, node: str) -> None:
@@ -130,9 +130,9 @@ class Maintenance:
 
     def _expire(self, token: bytes) -> None:
         if hold := self._holds.get(token):
-            left_s = hold.used_at + limits.HELD_SNAPSHOT_IDLE_S - self._replica.clock.now()
+            left_s = hold.used_at + limits.HELD_SNAPSHOT_IDLE_S - self._replica.turn.now()
             if left_s > 0:
-                self._replica.later(left_s, lambda: self._expire(token))
+                self._replica.turn.later(left_s, lambda: self._expire(token))
             else:
                 self._let_go(token)
 

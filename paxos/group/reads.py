@@ -28,8 +28,8 @@ class ReadGate:
     def __init__(
         self, replica: Replica, machine: StateMachine, trouble: Trouble, ticker: Ticker
     ) -> None:
-        self._replica, self._reads, self._counters = replica, replica.reads, replica.counters
-        self._now, self._patience_s = replica.clock.now, replica.timing.patience_s
+        self._replica, self._reads, self._counters = replica, replica.paxos.reads, replica.counters
+        self._now, self._patience_s = replica.turn.now, replica.paxos.timing.patience_s
         self._machine, self._trouble, self._ticker = machine, trouble, ticker
         # When to ask for another round. For a batch that waits for a slot, that is never.
         self._waiting: dict[ReadBatch, float] = {}
@@ -104,7 +104,7 @@ class Polls:
         self, replica: Replica, machine: StateMachine, trouble: Trouble, ticker: Ticker
     ) -> None:
         self._replica, self._executor = replica, replica.executor
-        self._now, self._hurry = replica.clock.now, replica.listener.hurry
+        self._now, self._hurry = replica.turn.now, replica.paxos.hurry
         self._machine, self._trouble, self._ticker = machine, trouble, ticker
         self._polls: dict[ReadBatch, tuple[list[Part], int]] = {}  # The scope and size of each.
         self._by_key: dict[Part, dict[ReadBatch, None]] = {}

@@ -34,7 +34,7 @@ class WritesInFlight:
     """Submits writes until they are applied, and limits how many there are at once."""
 
     def __init__(self, replica: Replica, trouble: Trouble, ticker: Ticker) -> None:
-        self._clock, self._patience_s = replica.clock, replica.timing.patience_s
+        self._clock, self._patience_s = replica.clock, replica.paxos.timing.patience_s
         self._send = replica.router.submit
         self._trouble, self._ticker = trouble, ticker
         self._by_client: dict[bytes, list[_Write]] = replica.executor.waiting
@@ -43,7 +43,7 @@ class WritesInFlight:
         self._queue: dict[Caller, None] = {}  # Callers that wait for room, in order.
         self.on_answered: Observer = lambda took_s, count: None
         replica.executor.on_results = self._applied
-        replica.on_new_leader.append(self._new_leader)
+        replica.router.on_new_route.append(self._new_leader)
 
     def admit(self, caller: Caller) -> bool:
         """Whether the caller may write now. If not, it is woken when its turn comes."""

@@ -55,6 +55,10 @@ class StateMachine:
         """
         return None
 
+    def needs(self, request: Any) -> int:
+        """The cluster version that a command or query needs. Raises KeyError if it is unknown."""
+        return 1
+
     def weight(self, command: Any) -> int:
         """About how many keys a bulk command changes. A slot takes only so much weight.
 

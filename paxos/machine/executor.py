@@ -1,34 +1,34 @@
 """Applies released slots to a state machine, each client's write once.
 
-A batch is `[stamp, [entry, ...], previous stamp, signature]`; in format 2 it has no signature. An
-entry is a client's frame, still encoded; the leader's own `["due", command]`; or `["mark", token]`,
-which lets every replica act at the end of one slot.
 Applying a batch is total: a command that fails yields an error result.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from math import inf, nextafter
 from typing import Any
 
-from twisted.logger import Logger
-
 from paxos import limits
+from paxos.consensus.membership import Membership, is_membership
 from paxos.errors import UnknownClient
+from paxos.formats import entries as formats
+from paxos.formats import versions
 from paxos.machine.base import StateMachine
 from paxos.machine.clients import ClientRecords
 from paxos.machine.encoding import as_sent, ordinal, packer, unpack
 from paxos.machine.failures import failure
-from paxos.machine.lineage import SIGNATURE_BYTES, Lineage, digest
+from paxos.machine.lineage import Lineage, digest
 from paxos.storage.state import State
-
-log = Logger()
 
 
 class Executor:
-    def __init__(self, state: State, machine: StateMachine | None) -> None:
+    def __init__(
+        self, state: State, machine: StateMachine | None, newest: int = versions.NEWEST
+    ) -> None:
         """A witness has no machine: it only keeps count of the slots."""
         self.state = state
         self.machine = machine
+        self.newest = newest  # The last cluster version that it supports.
+        self.version = 1  # The highest under which the state has been written.
         self.applied = 0
         self.stamp = 0.0
         self.membership: bytes | None = None
@@ -40,12 +40,13 @@ class Executor:
         self.watching = False
         self.on_changed: Callable[[set[str] | None], object] = lambda keys: None
         self.on_mark: Callable[[bytes], object] = lambda token: None
+        self.on_due_failed: Callable[[Exception], object] = lambda error: None
         self._pack = packer()
         self._meta = state.table("meta")
-        self._due_failed = False
 
-    def load(self, cluster_id: str, restored_at: int = 0) -> None:
+    def load(self, cluster_id: str, restored_at: int = 0, founded_version: int = 1) -> None:
         """Take up the stored state: at start, and after a snapshot has replaced it."""
+        self._require(max(founded_version, self._recall(b"version", 1)))
         self.applied = self._recall(b"applied", 0)
         self.stamp = self._recall(b"stamp", 0.0)
         self.membership = self._recall(b"membership", None)
@@ -77,6 +78,8 @@ class Executor:
             b"cluster": self._cluster_id,
             b"lineage": (self.lineage.author, self.lineage.runs),
         }
+        if self.version > 1:  # It outlives the membership, which a restore replaces.
+            meta[b"version"] = self.version
         self._meta.delete(b"digest")  # Format 2's, which stands at each replica's own upgrade.
         if self.machine is not None:
             self.machine.flush()
@@ -86,21 +89,18 @@ class Executor:
         for name, value in meta.items():
             self._meta.put(name, self._pack(value))
 
-    def pack(
-        self,
-        stamp: float,
-        entries: Sequence[bytes],
-        after: float | None = None,
-        signature: bytes = bytes(SIGNATURE_BYTES),
-    ) -> bytes:
-        """`after` is the stamp of the batch that this one follows, if that is not yet applied."""
-        return self._pack((stamp, entries, self.stamp if after is None else after, signature))
+    def knows(self, command: Any) -> bool:
+        """Whether the machine has this command's verb."""
+        try:
+            return self.machine is None or self.machine.needs(command) <= self.newest
+        except KeyError:
+            return False
 
     def touched(self, batch: bytes) -> set[str] | None:
         """The keys that a batch may change; None means any."""
         if not batch or self.machine is None:
             return set()
-        return _keys(self.machine.touches, map(unpack, unpack(batch)[1]))
+        return _keys(self.machine.touches, formats.read_batch(batch)[1])
 
     def due(self, now: float) -> bytes | None:
         """An entry that the leader should propose now, if the machine has one."""
@@ -110,45 +110,45 @@ class Executor:
             command = self.machine.due(now)
             if command is None:
                 return None
-            return self.machine.state.encode(("due", command))
+            return self.machine.state.encode(formats.Due(formats.DUE, command))
         except Exception as error:
             failure(error)  # Raises if the node must stop.
-            if not self._due_failed:
-                log.error("The state machine's due() raised {kind}", kind=type(error).__name__)
-            self._due_failed = True
+            self.on_due_failed(error)
             return None
 
-    def apply(self, slot: int, batch: bytes) -> None:
+    def apply(self, slot: int, value: bytes) -> None:
+        if is_membership(value):
+            self._require(Membership.decode(value).version)
+            self.membership, value = value, b""
         self.applied = slot
-        self.lineage.extend(slot, batch, self.membership)
+        self.lineage.extend(slot, value, self.membership)
         machine, effects = self.machine, self.state.effects
-        if not batch or machine is None:
+        if not value or machine is None:
             return
         effects.clear()  # What a flush writes depends on when this replica checkpoints.
-        stamp, encoded, after = unpack(batch)[:3]
+        (stamp, _, after, _), entries = formats.read_batch(value)
         if after != self.stamp:
             # It was recovered after another leader's batches, and its stamp knows nothing of them.
             # Time all but stands still: just enough moves that no other batch seems to follow it.
             stamp = nextafter(self.stamp, inf)
         machine.now = self.stamp = max(self.stamp, stamp)
-        entries = list(map(unpack, encoded))
         # Judged first, because a machine is free to take its commands apart.
         watching = self.watching
         changed = _keys(machine.wakes, entries) if watching else None
         answers, marks = [], []
         machine.state.writable = True
         for index, entry in enumerate(entries):
-            if entry[0] == "write":
-                answers.append((entry[1], self._write(machine, entry[1], entry[2], entry[3])))
-            elif entry[0] == "register":
+            if isinstance(entry, formats.Writes):
+                answers.append((entry.client_id, self._write(machine, entry)))
+            elif isinstance(entry, formats.Registration):
                 # The slot makes the id new even if this entry is a late copy of an old one.
-                client_id = entry[1] + ordinal(slot) + index.to_bytes(4)
+                client_id = entry.nonce + ordinal(slot) + index.to_bytes(4)
                 self._clients.register(client_id, self.stamp)
-                answers.append((entry[1], [[0, 0, client_id]]))
-            elif entry[0] == "mark":
-                marks.append(entry[1])
+                answers.append((entry.nonce, [[0, 0, client_id]]))
+            elif isinstance(entry, formats.Mark):
+                marks.append(entry.token)
             else:
-                _run(machine, 0, entry[1])
+                _run(machine, 0, entry.command)
         machine.state.writable = False
         also_changed = machine.end_batch()
         if self.lineage.runs:
@@ -164,9 +164,12 @@ class Executor:
             if client_id in self.waiting:
                 self.on_results(client_id, results)
 
-    def _write(
-        self, machine: StateMachine, client_id: bytes, lowest: int, writes: list[Any]
-    ) -> list[Any]:
+    def _require(self, version: int) -> None:
+        versions.require(version, self.newest)
+        self.version = max(self.version, version)
+
+    def _write(self, machine: StateMachine, entry: formats.Writes) -> list[Any]:
+        _, client_id, lowest, writes = entry
         record = self._clients.get(client_id)
         if record is None:
             return [_unknown(number) for number, _ in writes]
@@ -213,14 +216,12 @@ def _unknown(number: int) -> list[Any]:
 
 
 def _keys(
-    touches: Callable[[Any], Iterable[str] | None], entries: Iterable[Any]
+    touches: Callable[[Any], Iterable[str] | None], entries: Iterable[formats.Entry]
 ) -> set[str] | None:
     touched: set[str] = set()
     for entry in entries:
-        if entry[0] in ("register", "mark"):
-            continue
         try:
-            for _, command in entry[3] if entry[0] == "write" else [entry]:
+            for command in formats.commands_of(entry):
                 keys = touches(command)
                 if keys is None:
                     return None

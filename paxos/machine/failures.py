@@ -7,11 +7,12 @@ import lmdb
 import msgpack
 
 from paxos import errors, limits
+from paxos.formats.versions import VersionError
 from paxos.machine.encoding import as_sent
 from paxos.storage.disk import Damage
 
 # These are one replica's trouble. The others may have applied the command, so this one must stop.
-FATAL = (Damage, lmdb.Error, MemoryError)
+FATAL = (Damage, lmdb.Error, MemoryError, VersionError)
 
 # From a machine, these would mislead the client about whether to send its write again.
 _RESERVED = (errors.Unavailable, errors.OutcomeUnknown, errors.UnknownClient)

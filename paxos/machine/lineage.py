@@ -11,12 +11,10 @@ from operator import itemgetter
 
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
+from paxos.formats.entries import signature_of
 from paxos.machine.encoding import ordinal
 
-SIGNATURE_BYTES = 8
 RUNS_KEPT = 1024
-
-_SIGNED = b"\x94"  # A batch of four fields, which ends with its signature.
 
 
 def digest(data: bytes, earlier: int) -> int:
@@ -31,12 +29,11 @@ class Lineage:
 
     def extend(self, slot: int, batch: bytes, membership: bytes | None) -> None:
         """Replicas begin together, at the first signed batch: format 2 has none."""
-        if batch.startswith(_SIGNED):
-            author = batch[-SIGNATURE_BYTES:]
-        elif self.runs:
+        author = signature_of(batch)
+        if author is None:
+            if not self.runs:
+                return
             author = xxh3_64_digest(batch or membership or b"")
-        else:
-            return
         if author != self.author or not self.runs:
             earlier = self.runs[-1][1] if self.runs else 0
             self.author = author

@@ -9,7 +9,7 @@ from zope.interface import implementer
 
 from paxos.formats.frames import FrameError, FrameReader, frame
 from paxos.limits import MAX_HELLO_BYTES
-from paxos.net.internals import backlog, prompt_writer, tcp_under
+from paxos.net.internals import backlog, drop_backlog, prompt_writer, tcp_under
 
 
 @implementer(IPushProducer)
@@ -117,7 +117,7 @@ class FramedProtocol(Protocol):
         # Protocol and transport form a cycle, and megabytes must not wait for the collector.
         self._reader = FrameReader()
         if self._tcp is not None:
-            self._tcp.dataBuffer, self._tcp._tempDataBuffer = b"", []
+            drop_backlog(self._tcp)
             self._tcp = None
         if self._successor is not None:
             self._successor.connectionLost(reason)

@@ -1,4 +1,7 @@
-"""Writing to a Twisted transport at once. Left to itself, it waits a turn of the loop or two."""
+"""Every use of Twisted's private names. setup.cfg caps its version, since they may change.
+
+Most serve to write to a transport at once. Left to itself, it waits a turn of the loop or two.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -54,3 +57,20 @@ def _write(connection: Any, send: Callable[[bytes], int], data: bytes) -> None:
 def refuse_bad_request(channel: Any) -> None:
     """Have an HTTP channel answer 400 and hang up."""
     channel._respondToBadRequestAndDisconnect()
+
+
+def set_buffers(connection: Any, read_bytes: int, write_bytes: int) -> None:
+    """How much a connection moves in one turn of the loop."""
+    connection.bufferSize, connection.SEND_LIMIT = read_bytes, write_bytes
+
+
+def drop_backlog(connection: Any) -> None:
+    connection.dataBuffer, connection._tempDataBuffer = b"", []
+
+
+def poll(reactor: Any, timeout: float | None) -> None:
+    """An epoll reactor's `doIteration`, less a logging context for each event."""
+    selectables = reactor._selectables
+    for descriptor, event in reactor._poller.poll(timeout):
+        if (selectable := selectables.get(descriptor)) is not None:
+            reactor._doReadOrWrite(selectable, descriptor, event)

@@ -1,32 +1,25 @@
 """The peer table: keeps a link of each kind open to every other node."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING
 
+from attrs import evolve
 from twisted.logger import Logger
 
 from paxos.consensus.membership import Member, Membership, is_majority
 from paxos.consensus.messages import Message
+from paxos.errors import StartError
 from paxos.formats.frames import frame
 from paxos.formats.greeting import LEARN, PROPOSE, Greeting, NodeInfo
 from paxos.formats.peer import encode
 from paxos.host import Clock
 from paxos.limits import MAX_STRANGERS, PEER_BUSY_BYTES
 from paxos.net.framing import FramedProtocol
-from paxos.net.links import (
-    AcceptorProtocol,
-    LearnerProtocol,
-    Link,
-    OutgoingHandshake,
-    ProposerProtocol,
-    TeacherProtocol,
-)
+from paxos.net.handshake import OutgoingHandshake
+from paxos.net.links import Handlers, Link
 from paxos.net.network import Network
-from paxos.node.config import Config, StartError
-
-if TYPE_CHECKING:
-    from paxos.replica import Replica
+from paxos.net.roles import AcceptorProtocol, CatchUpProtocol, LearnerProtocol, ProposerProtocol
+from paxos.replica import Replica
 
 log = Logger()
 
@@ -36,13 +29,15 @@ ANSWER_S = 2.0
 QUIET_FAILURES = 25  # a restart or a slow start deserves no line in the log
 
 _DIALLED: dict[str, type[Link]] = {PROPOSE: ProposerProtocol, LEARN: LearnerProtocol}
-_ANSWERED: dict[str, type[Link]] = {PROPOSE: AcceptorProtocol, LEARN: TeacherProtocol}
+_ANSWERED: dict[str, type[Link]] = {PROPOSE: AcceptorProtocol, LEARN: CatchUpProtocol}
 
 
 class Peer:
+    """Another node, and our connections with it."""
+
     def __init__(self, member: Member) -> None:
         self.member = member
-        self.links: dict[str, Link] = {}  # by the channel that each sends
+        self.links: dict[type[Link], Link] = {}
         self.calls: dict[str, OutgoingHandshake] = {}  # under way, by purpose
         self.redialling = False
         self.failures = 0
@@ -51,29 +46,34 @@ class Peer:
 
 
 class Peers:
-    replica: "Replica"
-
     def __init__(
         self,
-        config: Config,
-        me: Member,
+        greeting: Greeting,
         founders: Membership,
-        cluster_id: str,
+        addresses: Mapping[str, str],
+        time_scale: float,
         clock: Clock,
         network: Network,
         fail: Callable[[Exception], object],
     ) -> None:
-        self._config = config
-        self._me = me
+        """`addresses` are those in our --cluster, by name."""
+        self._greeting, self._me = greeting, greeting.member.id
         self._founders = self._membership = founders
-        self._cluster_id = cluster_id
-        self._clock = clock
-        self._network = network
-        self._fail = fail
+        self._addresses, self._time_scale = addresses, time_scale
+        self._clock, self._network, self._fail = clock, network, fail
+        self._handlers: Handlers = {}  # of all the roles
+        self._senders: dict[type, type[Link]] = {}  # the role that sends each kind of message
         self._peers: dict[str, Peer] = {}
         self._guides: dict[str, Member] = {}
         self._running = False
         self._welcomed = False
+
+    def attach(self, replica: Replica) -> None:
+        self._replica = replica
+        for ends in zip(_DIALLED.values(), _ANSWERED.values(), strict=True):
+            for sender, receiver in (ends, ends[::-1]):
+                self._handlers |= receiver.handlers(replica)
+                self._senders |= dict.fromkeys(receiver.handlers(replica), sender)
 
     def start(self) -> None:
         self._running = True
@@ -84,18 +84,23 @@ class Peers:
         for peer in list(self._peers.values()):
             self._forget(peer)
 
-    def send(self, ids: Iterable[str], message: Message) -> None:
-        """Whoever has no link is passed over, as this node is."""
-        framed = None
-        for peer_id in ids:
-            peer = self._peers.get(peer_id)
-            if peer and (link := peer.links.get(message.channel)):
+    def send(self, to: Iterable[str], message: Message) -> None:
+        """A peer with no link is passed over."""
+        framed, sender = None, self._senders[type(message)]
+        for peer_id in to:
+            if peer_id == self._me:
+                self.deliver(peer_id, message)
+            elif (peer := self._peers.get(peer_id)) and (link := peer.links.get(sender)):
                 framed = framed or frame(encode(message))
                 link.send(framed)
 
-    def backlogged(self, peer_id: str) -> bool:
-        peer = self._peers.get(peer_id)
-        link = peer.links.get(ProposerProtocol.sends) if peer else None
+    def deliver(self, sender: str, message: Message) -> None:
+        """The loopback: a message that needs no connection waits in the replica's queue."""
+        replica = self._replica
+        replica.turn.post(replica.receive, self._handlers[type(message)], sender, message)
+
+    def backlogged(self, peer: str) -> bool:
+        link = self._peers[peer].links.get(ProposerProtocol) if peer in self._peers else None
         return link is not None and link.backlog_bytes > PEER_BUSY_BYTES
 
     def update(self, membership: Membership) -> None:
@@ -111,7 +116,7 @@ class Peers:
 
     def address(self, member: Member, attempt: int = 0) -> str:
         """Our own --cluster entry, which may be a proxy, unless the node may have moved."""
-        configured = self._config.cluster.get(member.name, member.address)
+        configured = self._addresses.get(member.name, member.address)
         founder = self._founders.named(member.name)
         if founder and founder.address == member.address:
             return configured
@@ -129,20 +134,22 @@ class Peers:
         self._attach(peer, _ANSWERED[greeting.purpose], connection)
         self._dial(peer)
 
-    def link_lost(self, link: Link) -> None:
+    def _lost(self, link: Link, complaint: str) -> None:
+        if complaint:
+            self._complain(link.peer_id, complaint)
         peer = self._peers.get(link.peer_id)
-        if peer and peer.links.get(link.sends) is link:
-            del peer.links[link.sends]
+        if peer and peer.links.get(type(link)) is link:
+            del peer.links[type(link)]
             self._dial_later(peer)
 
-    def complain(self, peer_id: str, reason: str) -> None:
+    def _complain(self, peer_id: str, reason: str) -> None:
         peer = self._peers.get(peer_id)
         if peer and not peer.complaint:
             peer.complaint = reason
             log.warn("No link to node {name}: {reason}", name=peer.member.name, reason=reason)
 
     def _meet(self, member: Member) -> None:
-        if member.id != self._me.id:
+        if member.id != self._me:
             peer = self._peers.setdefault(member.id, Peer(member))
             if not peer.links:  # otherwise its own greeting is the fresher word on its address
                 peer.member = member
@@ -158,10 +165,10 @@ class Peers:
     def _tick(self) -> None:
         if not self._running:
             return
-        self._clock.call_later(TICK_S * self._config.time_scale, self._tick)
+        self._clock.call_later(TICK_S * self._time_scale, self._tick)
         for peer_id, peer in list(self._peers.items()):
             # A stranger is dialled back for as long as it dials us.
-            calling = any(kind.sends in peer.links for kind in _ANSWERED.values())
+            calling = any(kind in peer.links for kind in _ANSWERED.values())
             if calling or self._membership.get(peer_id) or peer_id in self._guides:
                 for link in list(peer.links.values()):
                     link.tick()
@@ -173,17 +180,19 @@ class Peers:
         if not self._running or self._peers.get(peer.member.id) is not peer:
             return
         # One connection is enough to find out whether the node is back.
-        purpose = LEARN if ProposerProtocol.sends in peer.links else PROPOSE
-        if purpose in peer.calls or _DIALLED[purpose].sends in peer.links:
+        purpose = LEARN if ProposerProtocol in peer.links else PROPOSE
+        if purpose in peer.calls or _DIALLED[purpose] in peer.links:
             return
-        greeting = Greeting(purpose, self._me, self._cluster_id, peer.member.id, peer.member.name)
+        greeting = evolve(
+            self._greeting, purpose=purpose, target_id=peer.member.id, target_name=peer.member.name
+        )
         call = peer.calls[purpose] = OutgoingHandshake(
             greeting,
             partial(self._answered, peer, purpose),
             partial(self._failed, peer, purpose),
             self._fail,
         )
-        self._clock.call_later(ANSWER_S * max(1, self._config.time_scale), call.give_up)
+        self._clock.call_later(ANSWER_S * max(1, self._time_scale), call.give_up)
         call.dial(self._network, self.address(peer.member, peer.failures))
 
     def _dial_later(self, peer: Peer) -> None:
@@ -196,7 +205,7 @@ class Peers:
             self._clock.call_later(REDIAL_S, redial)
 
     def _answered(self, peer: Peer, purpose: str, call: OutgoingHandshake, info: NodeInfo) -> None:
-        peer.foreign = info.membership is not None and info.cluster_id != self._cluster_id
+        peer.foreign = info.membership is not None and info.cluster_id != self._greeting.cluster_id
         if info.refusal:
             call.close()
             self._failed(peer, purpose, info.refusal)
@@ -211,18 +220,18 @@ class Peers:
         self._attach(peer, _DIALLED[purpose], call)
         self._dial(peer)
         if purpose == PROPOSE:
-            self.replica.connected(peer.member.id)
+            self._replica.turn.run(self._replica.paxos.connected, peer.member.id)
 
     def _failed(self, peer: Peer, purpose: str, reason: str) -> None:
         del peer.calls[purpose]
         if peer.failures >= QUIET_FAILURES:
-            self.complain(peer.member.id, f"{self.address(peer.member, peer.failures)}: {reason}")
+            self._complain(peer.member.id, f"{self.address(peer.member, peer.failures)}: {reason}")
         peer.failures += 1
         self._dial_later(peer)
 
     def _attach(self, peer: Peer, kind: type[Link], connection: FramedProtocol) -> None:
-        old, link = peer.links.get(kind.sends), kind(self, peer.member.id)
-        peer.links[kind.sends] = link
+        old, link = peer.links.get(kind), kind(self._replica, peer.member.id, self._lost)
+        peer.links[kind] = link
         if old:
             old.abort()
         connection.hand_to(link)

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from twisted.internet.epollreactor import EPollReactor
 from twisted.internet.main import installReactor
 
+from paxos.net.internals import poll
+
 
 class Reactor(EPollReactor):
     def __init__(self) -> None:
@@ -17,11 +19,7 @@ class Reactor(EPollReactor):
         self._at_end.append(callback)
 
     def doIteration(self, timeout: float | None) -> None:
-        """As inherited, but it builds no logging context for each event: nothing reads it."""
-        selectables = self._selectables
-        for descriptor, event in self._poller.poll(0 if self._at_end else timeout):
-            if (selectable := selectables.get(descriptor)) is not None:
-                self._doReadOrWrite(selectable, descriptor, event)  # type: ignore[no-untyped-call]
+        poll(self, 0 if self._at_end else timeout)
         if self._at_end:
             callbacks, self._at_end = self._at_end, []
             for callback in callbacks:

@@ -11,8 +11,8 @@ from twisted.internet.endpoints import HostnameEndpoint, TCP4ClientEndpoint, wra
 from twisted.internet.protocol import Factory, Protocol
 from twisted.protocols.tls import TLSMemoryBIOFactory
 
+from paxos.errors import StartError, needs_tls
 from paxos.formats.address import parse_address
-from paxos.node.config import StartError, needs_tls
 from paxos.tls import Credentials
 
 CONNECT_S = 1.0

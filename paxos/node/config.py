@@ -6,14 +6,13 @@ from collections.abc import Mapping
 import attrs
 
 from paxos.consensus.membership import MEMBER_TYPES, MemberType
+from paxos.errors import StartError, needs_tls
 from paxos.formats.address import is_name, parse_address
+from paxos.formats.versions import NEWEST
 from paxos.limits import MAX_NAME_CHARS, MAX_VOTERS
+from paxos.tuning import PRODUCTION, Tuning
 
 MIN_TIME_SCALE, MAX_TIME_SCALE = 0.1, 100
-
-
-class StartError(Exception):
-    """The node cannot run as it was started. The message is one line, with the cure."""
 
 
 @attrs.frozen
@@ -27,6 +26,9 @@ class Config:
     listen: str | None = None  # if not `address`
     http: str | None = None
     tls_dir: str | None = None
+    # Only the simulator changes these.
+    tuning: Tuning = PRODUCTION
+    newest: int = NEWEST  # of the cluster versions that it supports
 
     @property
     def seeds(self) -> list[str]:
@@ -76,13 +78,6 @@ def configure(
         listen=listen,
         http=None if http is None else _address("--http", http),
         tls_dir=tls_dir,
-    )
-
-
-def needs_tls(address: str) -> StartError:
-    return StartError(
-        f"{address} is not a loopback address, so it needs TLS: "
-        "make certificates with `paxos certs`, and pass --tls-dir"
     )
 
 

@@ -13,9 +13,9 @@ from twisted.application.service import MultiService
 from twisted.internet.error import ReactorNotRunning
 from twisted.python import usage
 
+from paxos.errors import StartError
 from paxos.machine.loading import load_machine
 from paxos.net.reactor import install
-from paxos.node.config import StartError
 from paxos.node.service import NodeService
 from paxos.storage.folder import Folder
 

@@ -12,10 +12,12 @@ from attrs import evolve
 from twisted.logger import Logger
 
 from paxos.consensus.membership import Member, Membership
+from paxos.errors import StartError
 from paxos.formats.greeting import ASK, Greeting, NodeInfo
+from paxos.formats.versions import require
 from paxos.host import Clock
 from paxos.net.network import Network
-from paxos.node.config import Config, StartError
+from paxos.node.config import Config
 from paxos.node.survey import Survey
 from paxos.storage.folder import Identity
 
@@ -95,6 +97,7 @@ class Formation:
         elif obstacle := self._other_machine(peer):
             raise StartError(f"cannot join {where}: {obstacle}")
         else:
+            require(members.version, self._config.newest)
             log.info("Found the cluster through {where}; asking to join it", where=where)
             self._record(founders, peer.restored_at)
             self._finish()
@@ -145,7 +148,8 @@ class Formation:
             raise StartError("a cluster needs at least one founder of --type full")
         synced = [peer.founders for peer in peers if peer.founders]
         restored_at = max([self._identity.restored_at, *(peer.restored_at for peer in peers)])
-        self._record(synced[0] if synced else Membership(tuple(members)), restored_at)
+        version = min([self._config.newest, *(peer.newest for peer in peers)])
+        self._record(synced[0] if synced else Membership(tuple(members), (), version), restored_at)
         self._save(self._identity)
 
     def _record(self, founders: Membership, restored_at: int) -> None:

@@ -3,33 +3,33 @@
 from collections.abc import Callable
 
 from paxos.consensus.membership import Member, Membership
+from paxos.consensus.participant import Participant
 from paxos.formats.greeting import Greeting, NodeInfo
 from paxos.host import Clock
 from paxos.net.network import Network
 from paxos.net.peers import Peers
 from paxos.node.survey import Survey
-from paxos.replica import Replica
 
 
 class Joining:
     def __init__(
         self,
         greeting: Greeting,
-        replica: Replica,
+        paxos: Participant,
         peers: Peers,
         clock: Clock,
         network: Network,
         fail: Callable[[Exception], object],
     ) -> None:
         self._greeting = greeting
-        self._replica = replica
+        self._paxos = paxos
         self._peers = peers
         self._survey = Survey(greeting, self._heard, clock, network, fail)
 
     def start(self, seeds: list[str]) -> None:
         if not self._decided():
             self._survey.add(
-                [*seeds, *map(self._peers.address, self._others(self._replica.membership))]
+                [*seeds, *map(self._peers.address, self._others(self._paxos.membership))]
             )
 
     def stop(self) -> None:
@@ -39,14 +39,14 @@ class Joining:
         """If its seeds are all gone, a member that calls on its former self shows the way."""
         ours = self._greeting
         for_us = (greeting.cluster_id, greeting.target_name) == (ours.cluster_id, ours.member.name)
-        if for_us and not self._survey.answers and not self._decided():
+        if for_us and greeting.member.id != ours.member.id and not self._decided():
             self._survey.add([self._peers.address(greeting.member)])
 
     def _others(self, membership: Membership) -> list[Member]:
         return [each for each in membership.members if each.name != self._greeting.member.name]
 
     def _decided(self) -> bool:
-        membership, me = self._replica.membership, self._greeting.member.id
+        membership, me = self._paxos.membership, self._greeting.member.id
         return membership.get(me) is not None or me in membership.retired
 
     def _heard(self, info: NodeInfo) -> None:

@@ -7,9 +7,11 @@ from collections.abc import Callable, Sequence
 from random import Random
 
 from attrs import evolve
+from twisted.logger import Logger
 
 from paxos.consensus.membership import Member, Membership
 from paxos.consensus.timing import Timing
+from paxos.errors import StartError, Unavailable
 from paxos.formats.greeting import ASK, JOIN, Greeting, NodeInfo
 from paxos.fronts.native.server import ClientServer
 from paxos.group.group import Group
@@ -19,12 +21,14 @@ from paxos.machine.executor import Executor
 from paxos.net.framing import FramedProtocol
 from paxos.net.network import Network
 from paxos.net.peers import Peers
-from paxos.node.config import Config, StartError
+from paxos.node.config import Config
 from paxos.node.formation import Formation, same_machine
 from paxos.node.joining import Joining
 from paxos.node.port import Port
 from paxos.node.recovery import Casualty, Recovery
 from paxos.replica import Replica
+from paxos.replica.replica import Origin
+from paxos.replica.turn import Observer
 from paxos.storage.disk import Damage
 from paxos.storage.folder import FORMAT, DataFolder, Identity
 from paxos.storage.log import AcceptorLog
@@ -45,20 +49,13 @@ class Node:
         workers: Callable[[str], Worker],
         random: Random,
         fail: Callable[[Exception], object],
+        observer: Observer | None = None,
     ) -> None:
-        self.config = config
-        self.folder = folder
-        self.machine = machine
-        self.clock = clock
-        self.fail = fail
+        self.config, self.folder, self.machine = config, folder, machine
+        self.clock, self.fail, self._observer = clock, fail, observer
         self.on_ready: list[Callable[[], object]] = []
-        self.absence = (
-            f"node {config.name} is still waiting for its peers"  # while it has no replica
-        )
+        self.absence = f"node {config.name} is still waiting for its peers"
         # None until the node belongs to a cluster.
-        self.state: State | None = None
-        self.log: AcceptorLog | None = None
-        self.executor: Executor | None = None
         self.replica: Replica | None = None
         self.server: ClientServer | None = None
         self.group: Group | None = None
@@ -117,13 +114,18 @@ class Node:
             self._on_stop.pop()()
 
     def casualty(self, damage: Damage) -> Casualty:
-        membership = self._founders if self.replica is None else self.replica.membership
+        membership = self._founders if self.replica is None else self.replica.paxos.membership
         members = membership.members if membership else ()
         return Casualty(damage, self.identity.id, self.identity.cluster_id, members)
 
     def info(self, refusal: str = "") -> NodeInfo:
         replica = self.replica
-        leads = replica and replica.leader and replica.reads.leased() and not replica.refusal
+        leads = (
+            replica
+            and replica.paxos.leader
+            and replica.paxos.reads.leased()
+            and not replica.refusal
+        )
         return NodeInfo(
             member=self.me,
             machine=self.identity.machine,
@@ -132,22 +134,28 @@ class Node:
             restored_at=self.identity.restored_at,
             founders=self._founders,
             cluster_id=self.identity.cluster_id,
-            membership=None if replica is None else replica.membership,
+            membership=None if replica is None else replica.paxos.membership,
             refusal=refusal,
             sound_leader=bool(leads),
+            newest=self.config.newest,
         )
 
     def greeted(self, connection: FramedProtocol, greeting: Greeting) -> None:
         if seeking := self._formation or self._recovery or self._joining:
             seeking.greeted(greeting)
         refusal = self._refusal(greeting)
-        if not refusal and greeting.purpose == JOIN and self.replica is not None:
-            refusal = self.replica.admit(greeting.member) or ""
+        if not refusal and greeting.purpose == JOIN and (replica := self.replica):
+            refusal = replica.admit(greeting.member, greeting.newest) or ""
         connection.send_frame(self.info(refusal).encode())
         if refusal or greeting.purpose in (ASK, JOIN) or self.peers is None:
             connection.close()
         else:
             self.peers.adopt(connection, greeting)
+
+    def client_protocol(self) -> FramedProtocol:
+        if self.server is None:
+            raise Unavailable(self.absence)
+        return self.server.protocol()
 
     def _refusal(self, greeting: Greeting) -> str:
         if greeting.purpose == ASK:
@@ -205,42 +213,41 @@ class Node:
         founder = founders.get(self.me.id)
         self.me = evolve(self.me, voting=founder is not None and founder.voting)
 
-        # After a restart, the acceptor waits out the longest term that it may have granted.
+        # After a restart, the acceptor waits out the longest lease that it may have granted.
         timing, before = Timing(config.time_scale), self.identity
-        self._save(evolve(before, longest_term_s=max(before.longest_term_s, timing.term_s)))
+        self._save(evolve(before, longest_term_s=max(before.longest_term_s, timing.lease_s)))
 
-        self.state = state = State(self.folder.backend, self._workers("state"))
-        self.log = log = AcceptorLog(
-            self.folder.disk, self._workers("log"), clock, before.salt, state.checkpointed
+        state = State(self.folder.backend, self._workers("state"), config.tuning)
+        disk, worker = self.folder.disk, self._workers("log")
+        log = AcceptorLog(disk, worker, clock, before.salt, state.checkpointed, config.tuning)
+        executor = Executor(
+            state, None if config.type == "witness" else self.machine, config.newest
         )
-        self.executor = Executor(state, None if config.type == "witness" else self.machine)
+        greeting = Greeting(JOIN, self.me, before.cluster_id, newest=config.newest)
         self.peers = peers = Peers(
-            config, self.me, founders, before.cluster_id, clock, self._network, self.fail
+            greeting, founders, config.cluster, config.time_scale, clock, self._network, self.fail
         )
-        self.replica = peers.replica = replica = Replica(
-            me=self.me,
-            founders=founders,
-            start_line=tuple(config.cluster),
-            cluster_id=before.cluster_id,
-            restored_at=before.restored_at,
-            longest_term_s=before.longest_term_s,
-            log=log,
-            state=state,
-            executor=self.executor,
-            peers=peers,
-            clock=clock,
-            random=self._random,
-            timing=timing,
+        origin = Origin(
+            self.me,
+            founders,
+            config.cluster,
+            before.cluster_id,
+            before.restored_at,
+            before.longest_term_s,
         )
+        logger = Logger("paxos.replica")
+        self.replica = replica = Replica(
+            origin, log, executor, peers, clock, self._random, timing, logger, self._observer
+        )
+        peers.attach(replica)
         self.group = Group(replica, self.identity)
         self.server = ClientServer(self.group, clock, self._workers("clients"), self._random)
-        greeting = Greeting(JOIN, self.me, before.cluster_id)
-        joining = Joining(greeting, replica, peers, clock, self._network, self.fail)
+        joining = Joining(greeting, replica.paxos, peers, clock, self._network, self.fail)
         self._on_stop += [peers.stop, replica.stop, self.server.stop, joining.stop]
 
         def loaded() -> None:
             if founder is not None:
-                self._check_names(founders, replica.membership)
+                self._check_names(founders, replica.paxos.membership)
             if hazard := replica.admission.hazard():
                 raise StartError(hazard)
             self._joining = joining

@@ -1,7 +1,7 @@
 """One port serves peers and clients. The first frame says which has come."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from twisted.internet.protocol import connectionDone
 from twisted.logger import Logger
@@ -9,30 +9,36 @@ from twisted.python.failure import Failure
 
 from paxos.errors import Forbidden, InvalidRequest, PaxosError, Unavailable
 from paxos.formats.frames import pack, proved, unpack
-from paxos.formats.greeting import BadGreeting, Greeting
+from paxos.formats.greeting import BadGreeting, Greeting, NodeInfo
 from paxos.host import Clock
 from paxos.limits import HANDSHAKE_S, MAX_HANDSHAKES
 from paxos.net.framing import FramedProtocol
-from paxos.net.links import GuardedProtocol
+from paxos.net.handshake import GuardedProtocol
 from paxos.tls import TLSError, permit_of
-
-if TYPE_CHECKING:
-    from paxos.node.node import Node
 
 log = Logger()
 
 COMPLAINT_S = 10.0
 
 
+class Callee(Protocol):
+    """The node, to those who call on it."""
+
+    def greeted(self, connection: FramedProtocol, greeting: Greeting) -> None: ...
+
+    def info(self, refusal: str) -> NodeInfo: ...
+
+    def client_protocol(self) -> FramedProtocol:
+        """Raises Unavailable."""
+
+
 class Port:
-    def __init__(self, node: "Node", clock: Clock, fail: Callable[[Exception], object]) -> None:
-        self.node = node
-        self.clock = clock
-        self.fail = fail
+    """The connections that have come in, with a bound on those that have said nothing."""
+
+    def __init__(self, node: Callee, clock: Clock, fail: Callable[[Exception], object]) -> None:
+        self.node, self.clock, self.fail = node, clock, fail
         self.connections: dict[IncomingHandshake, None] = {}
-        self.unknown: dict[
-            IncomingHandshake, float
-        ] = {}  # yet to send a frame, oldest first, by deadline
+        self.unknown: dict[IncomingHandshake, float] = {}  # Deadlines for a first frame.
         self._sweeping = False
         self._quiet_until = 0.0
 
@@ -92,7 +98,6 @@ class IncomingHandshake(GuardedProtocol):
         super().hand_to(successor, payload)
 
     def frame_received(self, payload: bytes) -> None:
-        node = self._port.node
         try:
             permit = permit_of(self.transport)
         except TLSError as error:
@@ -103,15 +108,21 @@ class IncomingHandshake(GuardedProtocol):
                 self._refuse(Forbidden("only a node's certificate can speak as a peer"))
             case ["peer", *_]:
                 self._greet(payload)
-            case ["hello", *_] if node.server is not None:
-                self.hand_to(node.server.protocol(), payload)
             case ["hello", *_]:
-                self._hang_up(Unavailable(node.absence))
+                self._welcome(payload)
             case _:
                 self.bad_frame('the first frame must be ["hello", version]')
 
     def bad_frame(self, reason: str) -> None:
         self._hang_up(InvalidRequest(reason))
+
+    def _welcome(self, payload: bytes) -> None:
+        try:
+            protocol = self._port.node.client_protocol()
+        except Unavailable as error:
+            self._hang_up(error)
+        else:
+            self.hand_to(protocol, payload)
 
     def _greet(self, payload: bytes) -> None:
         try:

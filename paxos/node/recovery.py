@@ -10,11 +10,12 @@ from typing import NamedTuple
 from twisted.logger import Logger
 
 from paxos.consensus.membership import Member, is_majority
+from paxos.errors import StartError
 from paxos.formats.greeting import ASK, Greeting, NodeInfo
 from paxos.host import Clock
 from paxos.limits import MAX_SET_ASIDE
 from paxos.net.network import Network
-from paxos.node.config import Config, StartError
+from paxos.node.config import Config
 from paxos.node.survey import Survey
 from paxos.storage.disk import Damage
 from paxos.storage.folder import DataFolder

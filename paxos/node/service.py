@@ -12,12 +12,12 @@ from twisted.logger import Logger
 from twisted.python.failure import Failure
 
 from paxos.documents.store import DocumentStore
-from paxos.errors import Unavailable
+from paxos.errors import StartError, Unavailable
 from paxos.machine.base import StateMachine
 from paxos.net.clock import SteadyClock
 from paxos.net.tcp import TcpNetwork
 from paxos.net.worker import ThreadWorker
-from paxos.node.config import StartError, configure
+from paxos.node.config import configure
 from paxos.node.node import Node
 from paxos.storage.disk import Damage
 from paxos.storage.folder import Folder, FolderError

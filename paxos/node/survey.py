@@ -8,7 +8,7 @@ from twisted.logger import Logger
 from paxos.formats.greeting import Greeting, NodeInfo
 from paxos.host import Clock
 from paxos.limits import MAX_STRANGERS
-from paxos.net.links import OutgoingHandshake
+from paxos.net.handshake import OutgoingHandshake
 from paxos.net.network import Network
 
 log = Logger()

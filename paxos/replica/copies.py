@@ -7,11 +7,11 @@ nothing until they have caught up.
 from collections.abc import Mapping
 
 from paxos.consensus.membership import Membership, majority
-from paxos.consensus.messages import Grant
+from paxos.consensus.messages import Report
 
 
 def lagging(
-    membership: Membership, grants: Mapping[str, Grant], slot: int, strict: bool = False
+    membership: Membership, reports: Mapping[str, Report], slot: int, strict: bool = False
 ) -> list[str]:
     """The names of the voters that do not durably hold the log through `slot`, unless enough do.
 
@@ -19,14 +19,14 @@ def lagging(
     that does not answer is taken not to have.
     """
     voters = [member for member in membership.members if member.voting]
-    durable = {peer: grant.durable for peer, grant in grants.items()}
-    full = [voter.id for voter in voters if voter.may_lead and (strict or voter.id in grants)]
+    durable = {peer: report.durable for peer, report in reports.items()}
+    full = [voter.id for voter in voters if voter.may_lead and (strict or voter.id in reports)]
     reached = min((durable.get(peer, 0) for peer in full), default=0)
     behind = [
         voter.name
         for voter in voters
         if durable.get(voter.id, -1) < slot
-        or (voter.type == "witness" and grants[voter.id].log_after > reached)
+        or (voter.type == "witness" and reports[voter.id].log_after > reached)
     ]
     # Every majority must include a copy.
     return behind if len(behind) >= majority(membership.voters) else []

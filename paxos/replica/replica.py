@@ -1,129 +1,107 @@
-"""The replica: it hands each message to its role, and applies what the learner releases."""
+"""The replica: it builds its parts, joins them to the participant, and ticks them."""
 
-from collections import Counter, deque
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Collection
 from functools import partial
 from random import Random
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
-from attrs import define, evolve
-
-from paxos.consensus import messages
-from paxos.consensus.acceptor import PROMISE_BYTES, Acceptor
-from paxos.consensus.ballot import NO_OP, Ballot
-from paxos.consensus.coordinator import Coordinator
+from paxos.consensus.acceptor import Acceptor
+from paxos.consensus.ballot import Ballot
 from paxos.consensus.grantor import Grantor
-from paxos.consensus.learner import Learner
-from paxos.consensus.membership import Member, Membership, is_membership
-from paxos.consensus.messages import Accept, Accepted, Grant, Heartbeat, Message, Nack
+from paxos.consensus.membership import Member, Membership
+from paxos.consensus.messages import Accept, Fetched, Grant, LeaseRequest, Message, Report
+from paxos.consensus.participant import Participant
 from paxos.consensus.timing import DRIFT_MARGIN, Timing
-from paxos.host import Clock
+from paxos.consensus.voter import Voter
+from paxos.host import Clock, Logger
 from paxos.machine.executor import Executor
-from paxos.replica.admission import Admission, Done
-from paxos.replica.agreement import Agreement
-from paxos.replica.announcements import Listener
-from paxos.replica.campaign import Campaign
+from paxos.replica.admission import Admission
+from paxos.replica.applier import Applier
+from paxos.replica.batching import Batcher
 from paxos.replica.catchup import CatchUp
+from paxos.replica.catchup_server import CatchUpServer
 from paxos.replica.checkpoints import Checkpoints
-from paxos.replica.donor import Donor
-from paxos.replica.leader import Leader
-from paxos.replica.reads import Reads
+from paxos.replica.divergence import DivergenceCheck
 from paxos.replica.routing import Router
 from paxos.replica.scrubber import keep_scrubbing
+from paxos.replica.status import member_row
 from paxos.replica.strangers import is_plausible
-from paxos.replica.view import View
-from paxos.storage.disk import Damage
+from paxos.replica.turn import Observer, Peers, Turn
 from paxos.storage.log import AcceptorLog
-from paxos.storage.state import State
 
-_NEWS = (messages.LeaseRequest, Grant)  # All that passes between replicas whose logs differ.
+Handler = Callable[[str, Any], None]  # Of a sender and its message.
 
-
-class Peers(Protocol):
-    def send(self, ids: Iterable[str], message: Message) -> None: ...
-    def backlogged(self, identity: str, /) -> bool: ...
-    def update(self, membership: Membership) -> None: ...
+PUT_OFF_BYTES = 4096  # Where nobody waits, small slots are applied several at once.
+_SLOT_BYTES = 256
 
 
-@define
-class _Unsent:
-    """A Promise or Accepted that waits for its sync."""
+class Origin(NamedTuple):
+    """What the data folder and the start line say of this replica."""
 
-    to: str
-    reply: messages.Promise | Accepted
+    me: Member
+    founders: Membership
+    start_line: Collection[str]  # The names in its --cluster, if it was given one.
+    cluster_id: str
+    restored_at: int
+    longest_lease_s: float  # that it may have granted before this start
 
 
 class Replica:
     def __init__(
         self,
-        me: Member,
-        founders: Membership,
-        start_line: Collection[str],
-        cluster_id: str,
-        restored_at: int,
-        longest_term_s: float,
+        origin: Origin,
         log: AcceptorLog,
-        state: State,
         executor: Executor,
         peers: Peers,
         clock: Clock,
         random: Random,
         timing: Timing,
+        logger: Logger,
+        observer: Observer | None = None,
     ) -> None:
-        """`start_line` has the names in this node's --cluster, if it was given one."""
-        self.me, self.id, self.cluster_id = me, me.id, cluster_id
-        self.start_line = start_line
-        self.founders, self.restored_at = founders, restored_at
-        self.log, self.state, self.executor = log, state, executor
-        self.peers, self.clock, self.random, self.timing = peers, clock, random, timing
-        self.counters: Counter[str] = Counter()
+        self.origin, self.me, self.id = origin, origin.me, origin.me.id
+        self.log, self.executor, self.state = log, executor, executor.state
+        self._peers, self._logger, tuning = peers, logger, self.state.tuning
+        self.turn = turn = Turn(self.id, clock, peers, observer)
+        turn.on_propose, turn.on_flush = self._propose, self._flush
+        executor.on_due_failed = self._due_failed
+        self.clock, self.counters = clock, turn.counters
         self.elections: deque[dict[str, Any]] = deque(maxlen=20)
-        self.on_applied: list[Callable[[], object]] = []
-        self.on_new_leader: list[Callable[[], object]] = []
-        self.stopping = self._stopped = False
-        self._unsent: list[_Unsent] = []
-        self._flush_due = False
-        self._load()
+        self.stopping = self._was_leased = False
+        self._put_off_bytes = 0  # of the Accepts whose news is yet to be acted on
 
-        self.acceptor = Acceptor(log, Ballot(*log.promised), log.released, log.votes)
-        self.learner = Learner(self.acceptor)
-        self.grantor = Grantor(timing.term_s, longest_term_s, clock.now())
-        self.coordinator = Coordinator(self.membership.voters, executor.applied, random)
-        self.leader: Leader | None = None
-        self.view = View(self)
-        self.campaign = Campaign(self)
-        self.router = Router(self)
-        self.reads = Reads(self)
-        self.admission = Admission(self)
-        self.checkpoints = Checkpoints(self)
-        self.catch_up = CatchUp(self)
-        self.donor = Donor(self)
-        self.listener = Listener(self)
-        self.agreement = Agreement(self)
-        self._handlers: dict[type, Callable[[str, Any], None]] = {
-            messages.Prepare: self._handle_prepare,
-            messages.Accept: self._handle_accept,
-            messages.Released: self._handle_released,
-            messages.Heartbeat: self._handle_heartbeat,
-            messages.LeaseRequest: self._handle_lease_request,
-            messages.Grant: self._handle_grant,
-            messages.Invalidate: self._handle_invalidate,
-            messages.Accepted: self._handle_accepted,
-            messages.Invalidated: self._handle_invalidated,
-            messages.Hurry: self._handle_hurry,
-            messages.PreVote: self.campaign.handle_pre_vote,
-            messages.PreVoted: self.campaign.handle_pre_voted,
-            messages.Promise: self.campaign.handle_promise,
-            messages.Nack: self.campaign.handle_nack,
-            messages.TakeOver: self.campaign.handle_take_over,
-            messages.Forward: self.router.handle_forward,
-            messages.ChangeRequest: self.router.handle_change_request,
-            messages.Fetch: self.donor.handle_fetch,
-            messages.FetchChunk: self.donor.handle_fetch_chunk,
-            messages.Fetched: self.catch_up.handle_fetched,
-            messages.Trimmed: self.catch_up.handle_trimmed,
-            messages.Chunk: self.catch_up.handle_chunk,
-        }
+        voter = Voter(
+            Acceptor(log, Ballot(*log.promised), log.released, log.votes, tuning.promise_bytes),
+            Grantor(timing.lease_s, origin.longest_lease_s, clock.now()),
+            turn,
+            partial(log.passed, max_bytes=tuning.passed_bytes)
+            if self.me.type == "witness"
+            else None,
+        )
+        membership = self._load()
+        self.paxos = paxos = Participant(
+            self.me, membership, executor.applied, voter, timing, tuning, random, turn, self
+        )
+        self.divergence = divergence = DivergenceCheck(paxos, executor, turn, logger)
+        self.catch_up_server = server = CatchUpServer(paxos, log, executor, divergence, turn)
+        self.checkpoints = checkpoints = Checkpoints(
+            paxos, log, executor, server.pinned, turn, random
+        )
+        self._batcher = batcher = Batcher(executor, checkpoints, turn, random)
+        self.router = Router(paxos, batcher, turn)
+        self._applier = applier = Applier(
+            paxos, executor, checkpoints, divergence, batcher, turn, self._load, self._advanced
+        )
+        newcomer = not origin.founders.get(self.id)
+        self.catch_up = CatchUp(
+            paxos, executor, applier, checkpoints, self.router, newcomer, turn, random, logger
+        )
+        self.admission = Admission(
+            paxos, self.router, divergence.differs, origin.start_line, turn, logger
+        )
+        if observer:
+            observer.created(self)
 
     # Life cycle
 
@@ -131,51 +109,42 @@ class Replica:
         """It votes at once. The rest waits for the state's check, and then `loaded` is told."""
 
         def checked() -> None:
-            self.agreement.restart()
-            self.apply(self._logged_since_checkpoint())
+            self._applier.replay(self.log)
             loaded()
-            self.campaign.start()
+            self.paxos.serving = not self.stopping
+            if self.paxos.membership.voters == (self.id,):
+                self.paxos.canvass()
             for store in (self.state, self.log):
-                keep_scrubbing(store.scrub, self.later)
+                keep_scrubbing(store.scrub, self.turn.later, self.state.tuning.scrub_rest_s)
 
-        self.peers.update(self.membership)
-        self.state.check(checked)
-        self._tick()
+        self._peers.update(self.paxos.membership)
+        self.state.check(partial(self.turn.run, checked))
+        self.turn.run(self._tick)
 
     def hand_over(self, done: Callable[[], object]) -> None:
         """Stop leading and asking for leases, but keep answering until the last one has run out."""
-        self.stopping = True
-        if self.leader:
-            self.leader.hand_over()
-        alone = len(self.membership.members) == 1
-        self.later(0 if alone else self.timing.term_s * (1 + 2 * DRIFT_MARGIN), done)
+        self.stopping, self.paxos.serving = True, False
+        self.turn.run(self.paxos.hand_over)
+        alone = len(self.paxos.membership.members) == 1
+        self.turn.later(0 if alone else self.paxos.timing.lease_s * (1 + 2 * DRIFT_MARGIN), done)
 
     def stop(self) -> None:
-        self._stopped = True
+        self.turn.stopped = True
         self.catch_up.stop()
-        self.donor.stop()
+        self.catch_up_server.stop()
 
-    def later(self, delay_s: float, callback: Callable[[], object]) -> None:
-        self.clock.call_later(delay_s, lambda: self._stopped or callback())
+    def _load(self) -> Membership:
+        origin = self.origin
+        self.executor.load(origin.cluster_id, origin.restored_at, origin.founders.version)
+        stored = self.executor.membership
+        return Membership.decode(stored) if stored else origin.founders
 
-    def _tick(self) -> None:
-        self.later(self.timing.heartbeat_s, self._tick)
-        self.listener.tick()
-        self.campaign.tick()
-        if self.leader:
-            self.leader.tick()
-        for part in (self.reads, self.router, self.admission, self.catch_up, self.donor):
-            part.tick()
-        self.agreement.judge()
-        self.checkpoints.tick()
-        self.log.tick()
-
-    # What the node and its clients call
+    # What the node and the group ask
 
     @property
     def refusal(self) -> str | None:
         """Why this node serves no data, if it does not."""
-        return self.absence or self.agreement.objection or None
+        return self.absence or self.divergence.objection or None
 
     @property
     def absence(self) -> str | None:
@@ -186,253 +155,166 @@ class Replica:
             return f"node {self.me.name} is stopping"
         if self.me.type == "witness":
             return f"node {self.me.name} is a witness, and holds no data"
-        if self.id in self.membership.retired:
+        if self.id in self.paxos.membership.retired:
             return f"node {self.me.name} has been removed from the cluster"
-        return None if self.member else f"node {self.me.name} is still joining the cluster"
+        return None if self.paxos.member else f"node {self.me.name} is still joining the cluster"
 
-    @property
-    def may_apply(self) -> bool:
-        return self.state.checked and not self.checkpoints.congested
+    def admit(self, member: Member, newest: int) -> str | None:
+        """Returns why a newcomer cannot be let in, if it cannot."""
+        return self.admission.admit(member, newest) if self.state.checked else self.absence
 
     def status(self) -> dict[str, Any]:
-        return self.view.status()
+        leader = self.paxos.membership.get(self.router.leader())
+        return {
+            "leader": leader.name if leader else None,
+            "ballot": self.paxos.election.ballot.round,
+            "node": self.me.name,
+            "counters": dict(self.counters),
+            "cluster_id": self.origin.cluster_id,
+            "version": self.paxos.membership.version,
+            "settled": self.admission.settled,
+            "members": [member_row(self.paxos, member) for member in self.admission.shown()],
+        }
 
-    def admit(self, member: Member) -> str | None:
-        return self.admission.admit(member)
+    # Messages. `net/roles.py` picks the handler, and most go straight to the participant.
 
-    def admin(self, verb: str, name: str, done: Done) -> None:
-        self.admission.request(verb, name, done)
+    def receive(self, handler: Handler, sender: str, message: Message) -> None:
+        """To be run as a step."""
+        if sender in self.divergence.forked and type(message) not in (LeaseRequest, Grant):
+            return  # Only reports pass between replicas whose logs differ.
+        member = sender in self.paxos.membership.ids
+        if member or is_plausible(message, self.paxos.acceptor, self.executor):
+            if self.turn.observer:
+                self.turn.observer.receiving(message, partial(handler, sender, message))
+            else:
+                handler(sender, message)
 
-    def connected(self, peer: str) -> None:
-        self.reads.ask([peer])
-        if self.leader:
-            self.leader.connected(peer)
+    def handle_accept(self, proposer: str, accept: Accept) -> None:
+        if self.paxos.voter.held:  # In a burst, applying first keeps the acceptor from filling up.
+            self._apply_if_due()
+        if not self.checkpoints.congested and self.paxos.handle_accept(proposer, accept):
+            self._put_off_bytes += len(accept.value) + _SLOT_BYTES
+            if self.paxos.eager:
+                self._apply_released()
 
-    def hearing(self, peer: str) -> None:
-        """A large frame is on its way in, with any heartbeat stuck behind it."""
-        self.campaign.hearing(peer)
+    def handle_grant(self, voter: str, grant: Grant) -> None:
+        self.divergence.handle_report(voter, grant.report)
+        if voter not in self.divergence.forked:
+            self.paxos.handle_grant(voter, grant)
 
-    # Messages
+    # What the participant reports, as its `Owner`
 
-    def receive(self, sender: str, message: Message) -> None:
-        if self._stopped or (sender in self.agreement.forked and type(message) not in _NEWS):
-            return
-        if sender in self.membership.ids or is_plausible(message, self.acceptor):
-            self._handlers[type(message)](sender, message)
+    def released(self) -> None:
+        self.turn.post(self._carry_on_leading if self.paxos.leader else self._apply_released)
 
-    def send(self, to: str, message: Message) -> None:
-        self.broadcast((to,), message)
+    def deduced(self, fetched: Fetched) -> None:
+        self.turn.post(self.catch_up.handle_fetched, "", fetched)
 
-    def broadcast(self, to: Collection[str], message: Message) -> None:
-        """Peers come first, so that their disks work while ours does."""
-        to_self = self.id in to
-        if others := len(to) - to_self:
-            self.counters["peer_messages"] += others
-            self.peers.send(to, message)
-        if to_self:
-            self.receive(self.id, message)
+    def fetch(self, source: str) -> None:
+        self.catch_up.fetch(source)
 
-    def other_acceptors(self) -> list[str]:
-        return [peer for peer in self.membership.acceptors if peer != self.id]
+    def role_changed(self, why: str) -> None:
+        self._batcher.serve(self.paxos.leader)
+        if why:
+            self._logger.warn(why)
 
-    def flush_soon(self) -> None:
-        """All that arrives in one turn of the event loop shares a slot, a round and a sync."""
-        if not self._flush_due:
-            self._flush_due = True
-            self.clock.call_later(0, self._flush)
+    def leader_changed(self, old: Ballot, new: Ballot) -> None:
+        member = self.paxos.membership.get(new.node)
+        name = member.name if member else new.node
+        self.counters["elections"] += new.node != old.node
+        self.elections.append({"leader": name, "ballot": new.round, "at": self.turn.now()})
+        self._logger.info("{name} leads, with ballot {round}", name=name, round=new.round)
+        self.router.resubmit()
 
-    def _flush(self) -> None:
-        if self._stopped:
-            return
-        if self.leader:
-            self.leader.flush()
-        self._flush_due = False
-        self.router.flush()
-        self.reads.flush()
-        if self._unsent:
-            unsent, self._unsent = self._unsent, []
-            # A busy leader has its clients to attend to meanwhile.
-            wait = not self.leader or self.leader.quiet
-            self.log.sync(partial(self._send_synced, unsent), wait)
-        if not self._stopped:
-            self.listener.apply_if_due()
-
-    # As acceptor
-
-    def _handle_prepare(self, proposer: str, prepare: messages.Prepare) -> None:
-        reply = self.acceptor.handle_prepare(prepare)
-        if not isinstance(reply, Nack):
-            self.campaign.promised(prepare.ballot)
-            if self.me.type == "witness":
-                # It has no state to give in place of skipped slots, but it may have the last vote.
-                through, held = self.log.passed(prepare.first, PROMISE_BYTES)
-                passed = [(slot, ballot or prepare.ballot, value) for slot, ballot, value in held]
-                reply = evolve(reply, passed_through=through, passed=tuple(passed))
-        self._reply_when_synced(proposer, reply)
-
-    def _handle_accept(self, proposer: str, accept: Accept) -> None:
-        if self._unsent:  # a burst: what was put off takes up room
-            self.listener.apply_if_due()
-        if self.checkpoints.congested:
-            return
-        if reply := self.acceptor.handle_accept(accept):
-            self.reads.pending_changed()
-            self._reply_when_synced(proposer, reply)
-        if isinstance(reply, Accepted) and proposer != self.id:
-            self.campaign.follow(accept.ballot)
-            self.listener.handle_accept(accept)
-
-    def _reply_when_synced(self, to: str, reply: messages.Promise | Accepted | Nack) -> None:
-        if isinstance(reply, Nack):
-            self.send(to, reply)
-        else:
-            self._unsent.append(_Unsent(to, reply))
-            self.flush_soon()
-
-    def _send_synced(self, synced: list[_Unsent]) -> None:
-        for unsent in synced:
-            if isinstance(unsent.reply, Accepted):
-                self._send_accepted(unsent.to, unsent.reply)
-            elif not self._stopped:
-                self.send(unsent.to, unsent.reply)
-
-    def _send_accepted(self, to: str, reply: Accepted) -> None:
-        now = self.clock.now()
-        if now < self.grantor.silent_until:
-            self.later(self.grantor.silent_until - now, lambda: self._send_accepted(to, reply))
-        elif not self._stopped:
-            self.send(to, Accepted(reply.ballot, reply.slot, self.grantor.holders(now)))
-
-    def _handle_heartbeat(self, leader: str, heartbeat: Heartbeat) -> None:
-        if heartbeat.ballot < self.acceptor.promised:
-            self.send(leader, Nack(heartbeat.ballot, self.acceptor.promised))
-        elif self.campaign.follow(heartbeat.ballot):
-            self.grantor.roster = heartbeat.roster
-            self.learn(heartbeat.ballot, heartbeat.released)
-
-    def _handle_lease_request(self, holder: str, request: messages.LeaseRequest) -> None:
-        now = self.clock.now()
-        self.view.askers[holder] = None
-        grant = Grant(
-            request.tag,
-            self.grantor.grant(holder, request, now),
-            self.acceptor.released,
-            floor=self.acceptor.top,
-            leader=self.campaign.leader(),
+    def complete(self, asker: str, report: Report) -> Report:
+        return report._replace(
             checkpointed=self.state.checkpointed,
-            leased=self.coordinator.leased(now),
-            may_lead=self.campaign.eligible(),
-            eager=self.listener.eager_ticks > 0,
             durable=self.log.durable if self.state.checked else 0,
             log_after=self.log.first - 1,
             founders=self.admission.founders,
-            digests=self.agreement.digests(),
-            verdict=self.agreement.verdict(holder),
+            digests=self.divergence.digests(),
+            verdict=self.divergence.verdict(asker),
+            version=self.executor.newest,
         )
-        self.send(holder, grant)
 
-    # As proposer
+    def touched_by(self, value: bytes) -> set[str] | None:
+        return self.executor.touched(value)
 
-    def _handle_accepted(self, acceptor: str, accepted: Accepted) -> None:
-        if self.leader:
-            self.leader.handle_accepted(acceptor, accepted)
+    # Steps
 
-    def _handle_invalidated(self, holder: str, invalidated: messages.Invalidated) -> None:
-        if self.leader:
-            self.leader.handle_invalidated(holder, invalidated)
+    def _propose(self) -> None:
+        if leader := self.paxos.leader:
+            self._batcher.propose()
+            leader.announcer.tell_soon()
 
-    def _handle_hurry(self, follower: str, hurry: messages.Hurry) -> None:
-        if self.leader and follower in self.membership.acceptors:
-            self.leader.announcer.handle_hurry(follower, hurry)
+    def _flush(self) -> None:
+        paxos, voter = self.paxos, self.paxos.voter
+        self.router.flush()
+        if paxos.reads.round_wanted:
+            paxos.reads.round_wanted = False
+            self.counters["read_rounds"] += 1
+            paxos.ask_for_grants(paxos.membership.voters)
+        if voter.held:
+            # Only a quiet node waits for the disk. A busy leader has clients to attend to.
+            synced = partial(self.turn.run, voter.synced, voter.begin_sync())
+            self.log.sync(synced, wait=self._batcher.quiet)
+        if self._put_off_bytes:
+            self.turn.post(self._apply_if_due)  # After the replies, which the leader awaits.
 
-    # As coordinator
+    def _carry_on_leading(self) -> None:
+        # Applying takes a while, and the followers could be working meanwhile.
+        self._batcher.propose()
+        if self.paxos.leader and not self.executor.waiting:  # The writers are at other nodes.
+            self.paxos.leader.announcer.tell_soon()
+        self._apply_released()
+        if self._batcher.queue:
+            self.turn.flush_soon()
+        elif self.paxos.leader:
+            self.paxos.leader.announcer.tell_soon()
 
-    def _handle_grant(self, voter: str, grant: Grant) -> None:
-        self.agreement.handle_grant(voter, grant)
-        if voter in self.agreement.forked:
-            return
-        self.view.handle_grant(voter, grant)
-        self.coordinator.handle_grant(voter, grant)
-        self.reads.wake()
-        if self.leader:
-            self.leader.announcer.handle_grant(voter, grant)
+    def _apply_if_due(self, least_bytes: int = PUT_OFF_BYTES) -> None:
+        due = self._put_off_bytes >= (1 if self.paxos.eager else least_bytes)
+        if due and not self.paxos.leader:  # A leader applies only what it has released.
+            self._apply_released()
 
-    def _handle_invalidate(self, leader: str, invalidate: messages.Invalidate) -> None:
-        self.send(leader, self.coordinator.handle_invalidate(invalidate))
-
-    # As learner
-
-    def _handle_released(self, leader: str, released: messages.Released) -> None:
-        self.learn(released.ballot, released.through)
-
-    def learn(self, ballot: Ballot, through: int) -> None:
-        self.learner.handle_announcement(ballot, through)
-        self.apply_announced()
-
-    def apply_announced(self) -> None:
-        self.listener.put_off_bytes = 0
-        if self.learner.behind and self.may_apply:
-            self.apply(self.learner.from_votes())
-            if self.learner.behind:
+    def _apply_released(self) -> None:
+        self._put_off_bytes, learner = 0, self.paxos.learner
+        if learner.behind and self._applier.may_apply:
+            self._applier.apply(learner.from_votes())
+            if learner.behind:
                 self.catch_up.fetch()
 
-    def apply(self, released: Iterable[tuple[int, bytes]]) -> None:
-        before, membership = self.executor.applied, self.membership
-        for slot, value in released:
-            self.reads.pending_changed()
-            self.checkpoints.applied_bytes += len(value)
-            if is_membership(value):
-                self.executor.membership = value
-                self._adopt(Membership.decode(value))
-                value = NO_OP
-            self.executor.apply(slot, value)
-            self.agreement.applied(slot)
-            if value:
-                self._stamped_at = self.clock.now()
-        if self.executor.applied > before:
-            self._advanced(membership)
-
-    def installed(self, slot: int) -> None:
-        """A snapshot has replaced the state."""
-        membership = self.membership
-        self.acceptor.skip(slot)
-        self.reads.pending_changed()
-        self._load()
-        self.agreement.restart()
-        self._advanced(membership)
-        self.router.resubmit()  # the results of our clients' writes may be inside it
-
-    def cluster_time(self) -> float:
-        """Seconds that follow on from the last stamp in the log, and never run ahead of it."""
-        return self.executor.stamp + self.clock.now() - self._stamped_at
-
     def _advanced(self, earlier: Membership) -> None:
-        self.agreement.advanced()
-        self.coordinator.advance(self.executor.applied, self.membership.voters)
-        if self.membership is not earlier and self.membership != earlier:
-            self.peers.update(self.membership)
+        membership = self.paxos.membership
+        if membership is not earlier and membership != earlier:
+            self._peers.update(membership)
             self.admission.changed(earlier)
-            self.campaign.voters_changed()
-        self.reads.wake()
-        for callback in self.on_applied:
-            callback()
-        self.donor.wake()
-        self.campaign.try_to_lead()
-        self.checkpoints.consider()
+        self.catch_up_server.wake()
 
-    def _load(self) -> None:
-        self.executor.load(self.cluster_id, self.restored_at)
-        self._stamped_at = self.clock.now()
-        stored = self.executor.membership
-        self._adopt(Membership.decode(stored) if stored else self.founders)
+    def _tick(self) -> None:
+        paxos = self.paxos
+        self.turn.later(paxos.timing.heartbeat_s, self._tick)
+        self._apply_if_due(1)  # Or catch-up would take these slots for missed, and fetch them.
+        paxos.stalled, leader = self.checkpoints.stalled(), paxos.leader
+        staying = leader and leader.successor is None
+        if paxos.stalled and leader and staying and leader.best_successor(paxos.membership):
+            self._logger.warn("Handing over leadership: the disk has stalled")
+            paxos.hand_over()
+        if self.executor.watching:
+            paxos.hurry()
+        paxos.tick()
+        self._was_leased, was_leased = paxos.reads.leased(), self._was_leased
+        if was_leased and not self._was_leased and not self.refusal:
+            self.counters["lease_losses"] += 1
+            self._logger.warn("Lost the read lease: reads ask a majority until it is back")
+        if self.state.checked:
+            self.admission.tick()
+        for part in (self._batcher, self.router, self.catch_up, self.catch_up_server):
+            part.tick()
+        self.divergence.judge()
+        self.checkpoints.tick()
+        self.log.tick()
 
-    def _adopt(self, membership: Membership) -> None:
-        self.membership = membership
-        self.member = membership.get(self.id)
-
-    def _logged_since_checkpoint(self) -> Iterator[tuple[int, bytes]]:
-        while (first := self.executor.applied + 1) <= self.acceptor.released:
-            values = self.log.read(first, 2**20)
-            if not values:
-                raise Damage(f"the log lacks slot {first}, which follows the checkpoint")
-            yield from enumerate(values, first)
+    def _due_failed(self, error: Exception) -> None:
+        self.executor.on_due_failed = lambda error: None  # Once is enough.
+        self._logger.error("The state machine's due() raised {kind}", kind=type(error).__name__)

@@ -1,21 +1,26 @@
-"""Getting writes and petitions to the leader, through a peer if there is no direct way."""
+"""Getting writes and requests for changes to the leader, through a peer if need be."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+
+from attrs import Factory, define
 
 from paxos.consensus.messages import ChangeRequest, Forward
-
-if TYPE_CHECKING:
-    from paxos.replica import Replica
+from paxos.consensus.participant import Participant
+from paxos.replica.batching import Batcher
+from paxos.replica.turn import Turn
 
 FORWARD_BYTES = 2**20  # a single entry may be larger
 
 
+@define(eq=False)
 class Router:
-    def __init__(self, replica: "Replica") -> None:
-        self._replica = replica
-        self._entries: list[tuple[bytes, int]] = []
-        self._bytes = 0
-        self._last_route = ("", "")
+    _paxos: Participant
+    _batcher: Batcher
+    _turn: Turn
+    on_new_route: list[Callable[[], object]] = Factory(list)
+    _entries: list[tuple[bytes, int]] = Factory(list)
+    _bytes: int = 0
+    _last_route: tuple[str, str] = ("", "")
 
     def leader(self) -> str:
         """The leader, by this node's own hearing or by a peer's."""
@@ -23,31 +28,31 @@ class Router:
 
     def _route(self) -> tuple[str, str]:
         """The leader and the next hop towards it. Either is "" if unknown."""
-        replica = self._replica
-        leader = replica.campaign.leader()
-        if leader == replica.id or replica.view.silence_s(leader) < replica.timing.election_s:
+        me, leader, detector = self._paxos.id, self._paxos.heard_leader(), self._paxos.detector
+        if leader == me or detector.silence_s(leader) < self._paxos.timing.election_s:
             return leader, leader
-        answering = replica.view.answering()
-        for peer, grant in answering.items():
-            if grant.leader == peer != replica.id:
+        answering = detector.answering()
+        for peer, report in answering.items():
+            if report.leader == peer != me:
                 return peer, peer
-        for peer, grant in answering.items():
-            if peer != replica.id and grant.leader not in ("", replica.id):
-                return grant.leader, peer
+        for peer, report in answering.items():
+            if peer != me and report.leader not in ("", me):
+                return report.leader, peer
         return leader, leader
 
     def submit(self, entry: bytes, weight: int = 0) -> bool:
-        if self._replica.leader:
-            self._replica.leader.enqueue(entry, weight)
+        """Returns whether the entry is on its way."""
+        if self._paxos.leader:
+            self._batcher.enqueue(entry, weight)
             return True
         if not self._route()[1]:
             return False
-        self._replica.listener.hurry()
+        self._paxos.hurry()
         if self._bytes + len(entry) > FORWARD_BYTES:
             self.flush()
         self._entries.append((entry, weight))
         self._bytes += len(entry)
-        self._replica.flush_soon()
+        self._turn.flush_soon()
         return True
 
     def flush(self) -> None:
@@ -57,20 +62,14 @@ class Router:
 
     def send(self, message: Forward | ChangeRequest) -> None:
         if hop := self._route()[1]:
-            self._replica.send(hop, message)
+            self._turn.send((hop,), message)
 
     def handle_forward(self, sender: str, forward: Forward) -> None:
-        if self._replica.leader:
+        if self._paxos.leader:
             for entry, weight in forward.entries:
-                self._replica.leader.enqueue(entry, weight)
+                self._batcher.enqueue(entry, weight)
         elif forward.relay:
             self.send(Forward(forward.entries, relay=False))
-
-    def handle_change_request(self, sender: str, petition: ChangeRequest) -> None:
-        if self._replica.leader:
-            self._replica.admission.handle_change_request(self._replica.leader, petition)
-        elif petition.relay:
-            self.send(ChangeRequest(petition.verb, petition.member, relay=False))
 
     def tick(self) -> None:
         route = self._route()
@@ -80,9 +79,9 @@ class Router:
 
     def resubmit(self) -> None:
         """What was sent the old way may be lost. Sending it again is safe: it applies once."""
-        self._replica.later(0, self._announce_route)
+        self._turn.later(0, self._announce_route)
 
     def _announce_route(self) -> None:
         self._last_route = self._route()
-        for callback in self._replica.on_new_leader:
+        for callback in self.on_new_route:
             callback()

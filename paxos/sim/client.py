@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Generator
 from random import Random
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from attrs import Factory, define
 from twisted.internet.protocol import Protocol, connectionDone
@@ -14,14 +14,12 @@ from twisted.python.failure import Failure
 from paxos.client.core import Core
 from paxos.client.documents import Documents
 from paxos.client.identity import Trust
-from paxos.client.link import Listener
+from paxos.client.link import LinkObserver
 from paxos.client.operation import Call, Emit, Sleep
 from paxos.errors import PaxosError
 from paxos.formats.address import Address, parse_address
 from paxos.sim.scheduler import Process
-
-if TYPE_CHECKING:
-    from paxos.sim.cluster import Cluster
+from paxos.sim.world import World
 
 
 @define
@@ -53,11 +51,13 @@ class Task:
 class Client(Documents):
     """It has the methods of the real clients. Each returns a Task."""
 
-    def __init__(self, cluster: Cluster, name: str, addresses: list[str], timeout_s: float) -> None:
+    def __init__(
+        self, world: World, history: list[Record], name: str, addresses: list[str], timeout_s: float
+    ) -> None:
         self.name, self.timeout = name, timeout_s
-        self.random = Random(cluster.random.getrandbits(64))
-        self.process = Process(cluster.scheduler, name)
-        self._cluster = cluster
+        self.random = Random(world.random.getrandbits(64))
+        self.process = Process(world.scheduler, name)
+        self._world, self._history = world, history
         nodes = [parse_address(address) for address in addresses]
         dial = Trust(timeout_s).guard(self.process, self._dial)
         self._core = Core(nodes, timeout_s, self.process, dial, self.random)
@@ -101,7 +101,7 @@ class Client(Documents):
                 self._submit(task, steps, step)
 
     def _submit(self, task: Task, steps: Generator[Any, Any, Any], call: Call) -> None:
-        scheduler, log = self._cluster.scheduler, self._cluster.audit.log
+        scheduler, log = self._world.scheduler, self._world.audit.log
 
         def done(error: PaxosError | None, result: Any) -> None:
             record.returned, record.last_slot = scheduler.now, len(log)
@@ -112,19 +112,19 @@ class Client(Documents):
         # After whatever has returned at this instant, since the request has yet to travel.
         called = math.nextafter(scheduler.now, math.inf)
         record = Record(self.name, call.mode, call.body, called, len(log), call.deadline)
-        self._cluster.history.append(record)
+        self._history.append(record)
 
-    def _dial(self, address: Address, listener: Listener) -> _Link:
+    def _dial(self, address: Address, listener: LinkObserver) -> _Link:
         link = _Link(listener)
-        self._cluster.network.connect(self.process, str(address), link, link.lost)
+        self._world.network.connect(self.process, str(address), link, link.lost)
         return link
 
 
 class _Link(Protocol):
     transport: Any
 
-    def __init__(self, listener: Listener) -> None:
-        self._listener: Listener | None = listener
+    def __init__(self, listener: LinkObserver) -> None:
+        self._listener: LinkObserver | None = listener
 
     def connectionMade(self) -> None:
         if self._listener is None:

@@ -61,7 +61,7 @@ class Faults:
             *(self.blackout, self.terminate, self.partition, self.slow_link, self.reset),
             *(self.full_disk, self.drift, self.meddle, self.ambush, operator.transfer),
             *(self.usurp, self.censor, self.maroon, plots.lag, plots.take_turns),
-            *(operator.join, operator.remove, *self.losses.kinds),
+            *(operator.join, operator.remove, self.upgrade, *self.losses.kinds),
         ]
         self._kinds = random.sample(kinds, random.randint(2, len(kinds) // 2))
         self._interval_s = random.choice((0.05, 0.15, 0.4))
@@ -126,7 +126,7 @@ class Faults:
         self._cluster.scheduler.after(delay_s, lambda: self._active and event())
 
     def _a_while_s(self) -> float:
-        """Mostly around a lease term or an election time-out, where the races are."""
+        """Mostly around a lease or an election time-out, where the races are."""
         return self._random.choice((0.01, 0.1, 0.3, 0.3, 1.0)) * self._random.uniform(0.5, 1.5)
 
     def _mend(self, repair: Event) -> None:
@@ -151,12 +151,18 @@ class Faults:
         self.kill(host) if self._random.random() < 0.5 else self.cut_power(host)
         host.start()
 
+    def upgrade(self, host: Host) -> None:
+        """Restart one node on the next release. Once all have it, the cluster's version rises."""
+        oldest = min(self._cluster.hosts.values(), key=lambda each: each.config.newest)
+        oldest.upgrade()
+        self.bounce(oldest)
+
     def usurp(self, host: Host) -> None:
         """Campaign with no pre-vote. No safety rule may depend on there being one leader."""
         host = self._cluster[self._other(host)] if host is self._cluster.leader() else host
         if host.serving:
-            take_over = messages.TakeOver(host.replica.campaign.election.ballot)
-            host.life.step(partial(host.replica.receive, "", take_over))
+            take_over = messages.TakeOver(host.paxos.election.ballot)
+            host.receive("", take_over)
 
     def maroon(self, host: Host) -> None:
         """Cut off a node, while all that granted it a lease forget so and hurry on."""

@@ -1,74 +1,36 @@
 """A machine that runs one production Node, and everything that can happen to it."""
 
-from __future__ import annotations
-
 import errno
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from random import Random
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import NoReturn
 
 from attrs import evolve
 
 from paxos.consensus.messages import Message
+from paxos.consensus.participant import Participant
 from paxos.documents.store import DocumentStore
-from paxos.node.config import Config, StartError
+from paxos.errors import StartError
+from paxos.node.config import Config
 from paxos.node.node import Node
 from paxos.replica import Replica
+from paxos.replica.turn import Slots, Step
+from paxos.sim.audit import Subject
 from paxos.sim.disk import Folder
 from paxos.sim.mail import Letter
 from paxos.sim.network import Interface
 from paxos.sim.scheduler import Halt, Process, Violation
 from paxos.sim.worker import Worker
+from paxos.sim.world import World
 from paxos.storage.disk import Damage
-
-if TYPE_CHECKING:
-    from paxos.sim.cluster import Cluster
-
-
-class Life(Process):
-    host: Host
-
-
-class ObservedReplica(Replica):
-    """Reports to the audit, and sends through the mail rules. It decides nothing."""
-
-    def __init__(self, *, clock: Life, **arguments: Any) -> None:
-        self.life, self.host = clock, clock.host
-        self._cluster, self._audit = self.host.cluster, self.host.cluster.audit
-        self._cluster.hosts_by_id[arguments["me"].id] = self.host
-        super().__init__(clock=clock, **arguments)
-        self._audit.recovered(self)
-
-    def broadcast(self, to: Collection[str], message: Message) -> None:
-        recipients = list(to)
-        self._audit.sending(self, recipients, message)
-        if self._cluster.mail.rules:
-            recipients = [each for each in recipients if self._lets_through(each, message)]
-        super().broadcast(recipients, message)
-
-    def receive(self, sender: str, message: Message) -> None:
-        self._audit.receiving(self, message, partial(super().receive, sender, message))
-
-    def apply(self, released: Iterable[tuple[int, bytes]]) -> None:
-        super().apply(self._audit.applying(self, released))
-
-    def _lets_through(self, to: str, message: Message) -> bool:
-        host = self._cluster.hosts_by_id.get(to)
-        if host is None:
-            return True
-
-        def deliver() -> None:
-            if host.serving and host.replica.id == to:
-                receive = partial(host.replica.receive, self.id, message)
-                self._cluster.scheduler.after(0.0, receive, host.life)
-
-        return self._cluster.mail.lets_through(Letter(self.host.name, host.name, message, deliver))
 
 
 class Host:
-    def __init__(self, cluster: Cluster, config: Config) -> None:
-        self.cluster, self.config, self.name = cluster, config, config.name
+    """It is also its replica's `Observer`, which reports to the audit and obeys the mail rules."""
+
+    def __init__(self, world: World, hosts: Mapping[str, "Host"], config: Config) -> None:
+        self.world, self._hosts, self.config, self.name = world, hosts, config, config.name
         self.folder = Folder()
         self.clock_rate = 1.0
         self.sync_s = 0.0005  # The mean time that a worker's job takes.
@@ -76,10 +38,11 @@ class Host:
         self.large = False  # Whether its state counts as too large to check before it votes.
         self.scrapped = False
         self.workers: dict[str, Worker] = {}
-        self.life = Life(cluster.scheduler, self.name)
+        self.life = Process(world.scheduler, self.name)
         self.life.alive = False
         self._node: Node | None = None
-        self._random = Random(cluster.random.getrandbits(64))
+        self._identities: set[str] = set()  # All that it has had.
+        self._random = Random(world.random.getrandbits(64))
 
     @property
     def up(self) -> bool:
@@ -96,19 +59,67 @@ class Host:
         return self.folder.identity.id if self.folder.identity else ""
 
     @property
-    def replica(self) -> ObservedReplica:
-        if self._node is None or not isinstance(self._node.replica, ObservedReplica):
+    def replica(self) -> Replica:
+        if self._node is None or self._node.replica is None:
             raise RuntimeError(f"{self.name} runs no replica")
         return self._node.replica
 
+    @property
+    def paxos(self) -> Participant:
+        return self.replica.paxos
+
+    # Observing
+
+    def sending(self, to: Collection[str], message: Message) -> Collection[str]:
+        self.world.audit.sending(self._subject, list(to), message)
+        if not self.world.mail.rules:
+            return to
+        return [each for each in to if self._lets_through(each, message)]
+
+    def receiving(self, message: Message, handle: Step) -> None:
+        self.world.audit.receiving(self._subject, message, handle)
+
+    def applying(self, slots: Slots) -> Slots:
+        yield from self.world.audit.applying(self._subject, slots)
+        self.show_checkpoint()
+
+    def show_checkpoint(self) -> None:
+        sound = self.config.type != "witness" and not self.damaged
+        self.world.audit.saw_checkpoint(self.name, self.folder.backend.rows, sound)
+
+    def receive(self, sender: str, message: Message) -> None:
+        """Hand a message to its present process, past all rules and cuts."""
+        if self._node and self._node.peers:
+            self.world.scheduler.after(
+                0.0, partial(self._node.peers.deliver, sender, message), self.life
+            )
+
+    def created(self, replica: Replica) -> None:
+        self._subject = Subject(self.name, self.life, replica)
+        self._identities.add(replica.id)
+        self.world.audit.recovered(self._subject)
+
+    def _lets_through(self, to: str, message: Message) -> bool:
+        host = next((each for each in self._hosts.values() if to in each._identities), None)
+        sender = self._subject.replica.id
+
+        def deliver() -> None:
+            if host and host.serving and host.replica.id == to:
+                host.receive(sender, message)
+
+        return not host or self.world.mail.lets_through(
+            Letter(self.name, host.name, message, deliver)
+        )
+
+    # What can happen to it
+
     def start(self) -> None:
         if not self.up and not self.scrapped:
-            self.cluster.note(f"{self.name} starts")
+            self.world.note(f"{self.name} starts")
             self._run(Node.start)
 
     def _run(self, begin: Callable[[Node], object]) -> None:
-        self.life = life = Life(self.cluster.scheduler, self.name, self._failed)
-        life.host = self
+        self.life = life = Process(self.world.scheduler, self.name, self._failed)
         life.set_clock(self._random.uniform(0, 1000), self.clock_rate)
         self.workers = {}
         self.folder.backend.reopen()
@@ -118,19 +129,18 @@ class Host:
             self.folder,
             DocumentStore(),
             life,
-            Interface(self.cluster.network, life),
+            Interface(self.world.network, life),
             self._worker,
             Random(self._random.getrandbits(64)),
             self._fail,
+            self,
         )
         life.step(self.folder.disk.sync_folder)  # As the real folder does when it is opened.
         life.step(partial(begin, node))
 
     def restart_joining(self) -> None:
         """As an operator does when told that the founding line will no longer do."""
-        seeds = tuple(
-            host.config.address for host in self.cluster.hosts.values() if host is not self
-        )
+        seeds = tuple(host.config.address for host in self._hosts.values() if host is not self)
         self.config = evolve(self.config, cluster={}, join=seeds)
         self.kill()
         self.start()
@@ -156,13 +166,15 @@ class Host:
             self._die("has stopped", silently=False)
 
         if (node := self._node) is not None:
-            self.cluster.scheduler.after(
-                0.0, lambda: node.hand_over(partial(stop, node)), self.life
-            )
+            self.world.scheduler.after(0.0, lambda: node.hand_over(partial(stop, node)), self.life)
+
+    def upgrade(self) -> None:
+        """From its next start, it runs a release that supports one more cluster version."""
+        self.config = evolve(self.config, newest=self.config.newest + 1)
 
     def wipe(self) -> None:
         self._die("loses its disk", silently=True)
-        self.cluster.counters["disks_wiped"] += 1
+        self.world.counters["disks_wiped"] += 1
         self.folder, self.damaged = Folder(), False
 
     def scrap(self) -> None:
@@ -178,7 +190,7 @@ class Host:
             operations -= 1
             if operations < 0:
                 self.spare_disk()
-                self.cluster.counters["deaths_at_the_disk"] += 1
+                self.world.counters["deaths_at_the_disk"] += 1
                 self.kill() if survival is None else self.cut_power(survival)
                 raise Halt
 
@@ -205,10 +217,10 @@ class Host:
         done: list[bool] = []
         life = self.life
         life.step(lambda: self.replica.checkpoints.when_current(lambda: done.append(True)))
-        self.cluster.wait(lambda: done or not life.alive)
+        self.world.wait(lambda: done or not life.alive)
         if not done and not self.scrapped:  # It was in the middle of a hand-over.
             self.start()
-            self.cluster.wait(lambda: self.serving or self.scrapped)
+            self.world.wait(lambda: self.serving or self.scrapped)
             self.checkpoint()
 
     def _worker(self, name: str) -> Worker:
@@ -219,11 +231,11 @@ class Host:
 
     def _die(self, how: str, silently: bool) -> None:
         if self.up:
-            self.cluster.note(f"{self.name} {how}")
+            self.world.note(f"{self.name} {how}")
             if self.serving:
-                self.cluster.counters.update(self.replica.counters)
+                self.world.counters.update(self.replica.counters)
             self.life.alive, self._node = False, None
-            self.cluster.network.drop_sockets(self.life, silently)
+            self.world.network.drop_sockets(self.life, silently)
 
     def _fail(self, error: Exception) -> NoReturn:
         self._failed(error)
@@ -231,16 +243,16 @@ class Host:
 
     def _failed(self, error: Exception) -> None:
         if isinstance(error, OSError) and error.errno == errno.ENOSPC:
-            self.cluster.counters["full_disk_stops"] += 1
+            self.world.counters["full_disk_stops"] += 1
             self._die("stops: its disk is full", silently=False)
         elif isinstance(error, Damage) and self._node is not None and self._has_cause():
             casualty = self._node.casualty(error)
             self._die(f"stops: {error}", silently=False)
-            self.cluster.counters["damage_found"] += 1
+            self.world.counters["damage_found"] += 1
             self._after_death(lambda node: node.recover(casualty, self._set_aside))
         elif isinstance(error, StartError) and "in place of --cluster" in str(error):
             self._die(f"stops: {error}", silently=False)
-            self.cluster.scheduler.after(0.01, self.restart_joining)
+            self.world.scheduler.after(0.01, self.restart_joining)
         elif isinstance(error, StartError) and "no other node is known" in str(error):
             self._die(f"stops: {error}", silently=False)
         else:
@@ -248,8 +260,8 @@ class Host:
 
     def _has_cause(self) -> bool:
         """It may also have copied a replica that was made to differ, or all the voters may have."""
-        members = self.cluster.audit.membership.members
-        voters = [self.cluster[member.name] for member in members if member.may_lead]
+        members = self.world.audit.membership.members
+        voters = [self._hosts[member.name] for member in members if member.may_lead]
         return self.damaged or self.strayed or all(voter.strayed for voter in voters)
 
     @property
@@ -259,7 +271,7 @@ class Host:
 
     def _set_aside(self, seeds: list[str]) -> None:
         self._die("sets its folder aside", silently=False)
-        self.cluster.counters["folders_set_aside"] += 1
+        self.world.counters["folders_set_aside"] += 1
         self.folder.set_aside()
         self.damaged = False
         self._after_death(lambda node: node.start(seeds))
@@ -269,4 +281,4 @@ class Host:
             if not self.up and not self.scrapped:
                 self._run(begin)
 
-        self.cluster.scheduler.after(0.0, run)
+        self.world.scheduler.after(0.0, run)

@@ -1,20 +1,18 @@
 """Judges a finished run: by what the clients saw, then against a replay of the released log."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import msgpack
 
-from paxos.consensus.membership import is_membership
 from paxos.documents.store import DocumentStore
 from paxos.errors import Conflict, NotFound, OutcomeUnknown, PaxosError, Unavailable
 from paxos.machine.base import NotYet
 from paxos.machine.executor import Executor
+from paxos.sim.audit import Audit
 from paxos.sim.client import Record
 from paxos.sim.disk import Folder, View
 from paxos.sim.linearizability import Operation, Register, find_violation
@@ -22,23 +20,20 @@ from paxos.sim.scheduler import Process, Scheduler, Violation
 from paxos.sim.worker import Worker
 from paxos.storage.state import State
 from paxos.storage.stored import Checkpoint
-
-if TYPE_CHECKING:
-    from paxos.sim.cluster import Cluster
+from paxos.tuning import Tuning
 
 LATE_S = 0.05  # A client looks at its deadlines every 20 ms.
 DRAFT = "draft"  # a map of rising numbers, saved only by merging
 LEADERS_OWN = ("expire", "tidy")
 
 
-def judge(cluster: Cluster) -> None:
-    history = cluster.history
+def judge(history: list[Record], audit: Audit, now: float, tuning: Tuning) -> None:
     for record in history:
-        if min(record.returned, cluster.scheduler.now) > record.deadline + LATE_S:
+        if min(record.returned, now) > record.deadline + LATE_S:
             raise Violation(f"a call outlived its deadline: {record}")
     if culprit := find_violation(_register_history(history), Register()):
         raise Violation(f"the history is not linearizable at {culprit}")
-    applied = _replay(cluster)
+    applied = _replay(history, audit, tuning)
     _check_writes(history, applied)
     _check_changes(history, applied)
     _check_merges(applied)
@@ -105,13 +100,15 @@ class _Applied(NamedTuple):
 
 
 class _Reference(DocumentStore):
-    def __init__(self, cluster_id: str) -> None:
+    def __init__(self, audit: Audit, tuning: Tuning) -> None:
         super().__init__()
         self.commands: list[_Applied] = []
         self._scheduler, self._folder = Scheduler(), Folder()
         worker = Worker(Process(self._scheduler, "reference"), lambda: 0.0)
-        self.executor = Executor(State(self._folder.backend, worker), self)
-        self.executor.load(cluster_id)
+        self.executor = Executor(
+            State(self._folder.backend, worker, tuning), self, audit.membership.version
+        )
+        self.executor.load(audit.cluster_id, 0, audit.founded_version)
 
     def apply(self, command: Any) -> Any:
         try:
@@ -141,21 +138,19 @@ class _Reference(DocumentStore):
         return self._folder.backend.rows
 
 
-def _replay(cluster: Cluster) -> list[_Applied]:
+def _replay(history: list[Record], audit: Audit, tuning: Tuning) -> list[_Applied]:
     """Each checkpoint equals the replay at its slot. Each read equals it at a slot that was the
     latest at some moment of the call, which extends linearizability to lists and locks."""
     checkpoints = defaultdict(list)
-    for name, rows in cluster.audit.checkpoints:
+    for name, rows in audit.checkpoints:
         checkpoints[Checkpoint(View(rows)).slot].append((name, rows))
     reads = defaultdict(list)
-    for record in cluster.history:
+    for record in history:
         if record.mode in ("current", "quorum") and record.body[0] != "watch" and _answered(record):
             reads[record.first_slot].append(record)
-    reference = _Reference(cluster.audit.cluster_id)
+    reference = _Reference(audit, tuning)
     unexplained: list[Record] = []
-    for slot, value in enumerate([b"", *cluster.audit.log]):
-        if is_membership(value):
-            reference.executor.membership, value = value, b""
+    for slot, value in enumerate([b"", *audit.log]):
         reference.executor.apply(slot, value)
         unexplained = [read for read in unexplained + reads[slot] if not reference.agrees(read)]
         for read in unexplained:

@@ -18,12 +18,12 @@ def stray(host: Host) -> None:
     end_batch = machine.end_batch
 
     def end_batch_amiss() -> Iterable[str]:
-        host.cluster.counters["differences_made"] += not host.damaged
+        host.world.counters["differences_made"] += not host.damaged
         host.damaged = True
         table.put(b"stray", b"\xc0")
         return end_batch()
 
-    host.cluster.audit.differences_expected = True
+    host.world.audit.differences_expected = True
     machine.end_batch = end_batch_amiss  # type: ignore[method-assign]
 
 
@@ -58,7 +58,8 @@ class Losses:
             backend.rows = backend.rows | {key: bytes([stored[0] ^ 1]) + stored[1:]}
         elif groups := self._groups(host):
             name, offset = self._random.choice([*groups[-2:], self._random.choice(groups)])
-            disk.flip_bit(name, offset + self._random.randrange(29))
+            # On a full disk, a group's trailing zeros may never have been written.
+            disk.flip_bit(name, min(offset + self._random.randrange(29), disk.size(name) - 1))
 
     def cut_log(self, host: Host) -> None:
         if self._lose(host):
@@ -95,6 +96,7 @@ class Losses:
             if host.replica.executor.applied >= len(cluster.audit.log) - 2
         ]
         wrong = [host for host in hosts if host.strayed or (host.damaged and not host.up)]
+        wrong.sort(key=lambda host: host.damaged)  # The cause goes before those that copied it.
         if wrong and 2 * len(jury) <= len(voters):
             cluster.counters["excused_difference_with_no_jury"] += 1
             cluster.heal()

@@ -9,12 +9,13 @@ from typing import NamedTuple
 from paxos.consensus.membership import Membership, MemberType, is_majority, is_membership
 from paxos.errors import OutcomeUnknown
 from paxos.sim.client import Task
-from paxos.sim.cluster import PRODUCTION, ROOMY, TINY, Cluster
+from paxos.sim.cluster import ROOMY, TINY, Cluster
 from paxos.sim.faults import Faults
 from paxos.sim.host import Host
 from paxos.sim.judge import DRAFT
 from paxos.sim.scheduler import Violation
 from paxos.sim.workload import Workload
+from paxos.tuning import PRODUCTION
 
 PROGRESS_S = 10.0  # For a healed majority to serve again.
 CONVERGENCE_S = 20.0  # For a healed cluster to bring every member up to date.
@@ -68,6 +69,7 @@ def _tally(cluster: Cluster) -> Counter[str]:
         if host.serving:
             counters.update(host.replica.counters)
     counters.update(slots=len(log), membership_changes=sum(map(is_membership, log)))
+    counters["version_rises"] = cluster.audit.membership.version - cluster.audit.founded_version
     counters.update(f"done_{each.body[0]}" for each in history if each.result)
     asked = [each.body for each in history if each.result]
     counters["selections"] = sum(body[0] == "list" and "selector" in body[-1] for body in asked)
@@ -138,6 +140,10 @@ def _heal_a_majority(cluster: Cluster, faults: Faults) -> None:
             if error and _in_dispute(cluster):
                 faults.losses.arbitrate()
                 error = attempt(call)
+        if error and (leader := _out_of_reach(cluster, healed)):
+            cluster.counters["excused_slots_only_at_the_leader"] += 1
+            leader.kill()
+            error = attempt(call)
         if error and operator.confirmed != audit.membership.voters:
             # Nobody has been told that the last change is done. The cluster may still depend on
             # a majority of the old voters.
@@ -150,15 +156,27 @@ def _heal_a_majority(cluster: Cluster, faults: Faults) -> None:
             raise Violation(f"the majority {', '.join(healed)} made no progress: {error}")
 
 
+def _out_of_reach(cluster: Cluster, healed: list[str]) -> Host | None:
+    """A leader that was left broken, if a healed replica needs slots that no healed witness has.
+
+    Only an election can recover those from the witness's votes, and none comes while it leads.
+    """
+    leader, hosts = cluster.leader(), [cluster[name] for name in healed if cluster[name].serving]
+    reached = max([host.paxos.applied for host in hosts if host.config.type == "full"], default=0)
+    logs = [host.replica.log for host in hosts if host.config.type == "witness"]
+    skipped = logs and all(log.first > reached + 1 for log in logs)
+    return leader if leader and leader.name not in healed and skipped else None
+
+
 def _in_dispute(cluster: Cluster) -> bool:
-    return any(host.serving and host.replica.agreement.trouble for host in cluster.hosts.values())
+    return any(host.serving and host.replica.divergence.trouble for host in cluster.hosts.values())
 
 
 def _known_memberships(cluster: Cluster, names: list[str]) -> list[Membership]:
     """The latest first. If only a witness knows of that one, no leader can come from it."""
     replicas = [cluster[name].replica for name in names if cluster[name].serving]
     replicas.sort(key=lambda replica: -replica.executor.applied)
-    return list(dict.fromkeys(replica.membership for replica in replicas))
+    return list(dict.fromkeys(replica.paxos.membership for replica in replicas))
 
 
 def _heal_all(cluster: Cluster, faults: Faults) -> None:
@@ -201,16 +219,17 @@ def _checkpoint_all(cluster: Cluster) -> None:
     for host in cluster.hosts.values():
         if host.serving and not host.damaged:
             host.checkpoint()
-            cluster.audit.saw_checkpoint(host)
+            host.show_checkpoint()
 
 
 def _describe(host: Host) -> str:
     if not host.serving:
         return f"{host.name}: {'has found no cluster' if host.up else 'down'}"
-    replica, acceptor = host.replica, host.replica.acceptor
-    members = " ".join(m.name + ("" if m.voting else "?") for m in replica.membership.members)
+    replica, acceptor = host.replica, host.paxos.acceptor
+    role = type(host.paxos.role).__name__.lower()
+    members = " ".join(m.name + ("" if m.voting else "?") for m in replica.paxos.membership.members)
     return (
-        f"{host.name}: {replica.me.type}{', leading' if replica.leader else ''}, promised round "
+        f"{host.name}: {replica.me.type}, {role}, promised round "
         f"{acceptor.promised.round}, log {replica.log.first}-{acceptor.released}, votes "
         f"{sorted(acceptor.votes)}, members {members}"
     )

@@ -39,7 +39,7 @@ class Identity:
     founders: bytes | None = None
     formed: bool = False
     cluster_id: str = ""
-    longest_term_s: float = 0.0
+    longest_term_s: float = 0.0  # Of any lease that it has granted.
     origin: str = ""  # The digest of the backup that was restored here.
     restored_at: int = 0  # In microseconds.
     format: int = FORMAT

@@ -11,6 +11,7 @@ from paxos.storage.disk import Disk
 from paxos.storage.groups import padded
 from paxos.storage.ledger import Ledger, recover, slots_in
 from paxos.storage.segments import Kind, Position, Record, Segments, body_of
+from paxos.tuning import PRODUCTION, Tuning
 
 QUICK_SYNC_S = 0.001  # A sync this short is worth waiting for; a longer one runs alongside.
 TAIL_SEGMENTS = 2  # Kept behind a trim, so that a peer a little behind needs no snapshot.
@@ -39,11 +40,12 @@ class AcceptorLog:
         clock: Clock,
         salt: bytes,
         checkpointed: int,
+        tuning: Tuning = PRODUCTION,
     ) -> None:
         self.on_sync: Callable[[float], object] = lambda duration_s: None
         self._worker = worker
         self._clock = clock
-        self._segments = Segments(disk, salt)
+        self._segments = Segments(disk, salt, tuning)
         self._ledger: Ledger
         self._ledger, self.votes = recover(self._segments, checkpointed)
         end = self._segments.resume(self._ledger.opening(0))

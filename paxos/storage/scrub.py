@@ -40,13 +40,13 @@ def check_paths(backend: Backend, sums: Sums) -> None:
         raise Damage(OUT_OF_ORDER)
 
 
-def scrub(backend: Backend, sums: Sums) -> bool:
+def scrub(backend: Backend, sums: Sums, rows: int) -> bool:
     """Check the next rows in full. Returns whether that ends a pass."""
     keys: list[bytes] = []
     size, following = 0, b""
     with closing(backend.view()) as view:
         for key, stored in view.scan(sums.scrub_at):
-            if len(keys) == SLICE_ROWS or size >= SLICE_BYTES:
+            if len(keys) == rows or size >= SLICE_BYTES:
                 following = bytes(key)
                 break
             keys.append(bytes(key))

@@ -17,10 +17,9 @@ import msgpack
 from paxos.storage.disk import Damage, Disk
 from paxos.storage.groups import HEADER, SECTOR_BYTES, body_in, mended_body_in, padded, place, seal
 from paxos.storage.reach import BEGUN, Reach
+from paxos.tuning import PRODUCTION, Tuning
 
-SEGMENT_BYTES = 16 << 20
 SPARE_SEGMENTS = 4
-SCRUB_BYTES = 1 << 18
 LOG_FILE = re.compile(r"(log|spare)-(\d{10})")
 
 Record = tuple[Any, ...]
@@ -57,11 +56,11 @@ def body_of(records: list[Record]) -> memoryview:
 class Segments:
     """`encode` and `read` suit the event loop, and `seal` any thread; the rest blocks."""
 
-    def __init__(self, disk: Disk, salt: bytes) -> None:
-        self._disk = disk
+    def __init__(self, disk: Disk, salt: bytes, tuning: Tuning = PRODUCTION) -> None:
+        self._disk, self._scrub_bytes = disk, tuning.scrub_bytes
         self._salt = salt
-        self.full_bytes = SEGMENT_BYTES  # A segment's last group may run past this.
-        self._growth_bytes = SEGMENT_BYTES // 16
+        self.full_bytes = tuning.segment_bytes  # A segment's last group may run past this.
+        self._growth_bytes = tuning.segment_bytes // 16
         self._file_bytes = 0
         self._reach = Reach(disk, salt)
         self._mended: dict[Position, memoryview] = {}  # Until `resume` has written them back.
@@ -100,7 +99,7 @@ class Segments:
         following = Position(at.segment + 1, 0)
         stop = end.offset if at.segment == end.segment else self.read(following)[0][1]
         name, salt = _name(at.segment), _salt_of(at.segment, self._salt)
-        data, done = memoryview(self._disk.pread(name, at.offset, SCRUB_BYTES)), 0
+        data, done = memoryview(self._disk.pread(name, at.offset, self._scrub_bytes)), 0
         while at.offset + done < stop:
             body = body_in(data[done:], salt, at.offset + done)
             if body is None and done:  # It may only run past what was read.

@@ -10,7 +10,6 @@ from paxos.storage.disk import Damage
 from paxos.storage.table import MAX_KEY_BYTES
 
 CHUNK_BYTES = 1 << 20  # Exceeded by at most one row.
-CHUNK_ROWS = 4096  # Bounds the time that a chunk of small rows takes on the event loop.
 
 Rows = list[tuple[bytes, bytes]]
 Tables = dict[str, Iterator[tuple[bytes, bytes]]]
@@ -28,9 +27,9 @@ class Chunk(NamedTuple):
 
 
 class Snapshot:
-    def __init__(self, slot: int, tables: Tables, let_go: Callable[[], None]) -> None:
+    def __init__(self, slot: int, tables: Tables, rows: int, let_go: Callable[[], None]) -> None:
         self.slot = slot
-        self._chunks = _chunks(slot, tables)
+        self._chunks = _chunks(slot, tables, rows)
         self._let_go: Callable[[], None] | None = let_go
 
     def next_chunk(self) -> bytes | None:
@@ -47,7 +46,7 @@ class Snapshot:
             self._let_go = None
 
 
-def _chunks(slot: int, sources: Tables) -> Iterator[bytes]:
+def _chunks(slot: int, sources: Tables, most_rows: int) -> Iterator[bytes]:
     tables: dict[str, Rows] = {}
     number = size = count = 0
     for name in sorted(sources):
@@ -55,7 +54,7 @@ def _chunks(slot: int, sources: Tables) -> Iterator[bytes]:
             tables.setdefault(name, []).append(row)
             size += len(row[0]) + len(row[1])
             count += 1
-            if size >= CHUNK_BYTES or count == CHUNK_ROWS:
+            if size >= CHUNK_BYTES or count == most_rows:
                 yield seal(msgpack.packb(Chunk(slot, number, False, tables)))
                 tables, number, size, count = {}, number + 1, 0, 0
     yield seal(msgpack.packb(Chunk(slot, number, True, tables)))

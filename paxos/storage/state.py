@@ -13,6 +13,7 @@ from paxos.storage.snapshot import BadSnapshot, Chunk, Snapshot, Tables, next_ch
 from paxos.storage.stored import MISCOUNTED, Change, Checkpoint, Provenance, commit, write
 from paxos.storage.sums import Sums
 from paxos.storage.table import Layer, Table
+from paxos.tuning import PRODUCTION, Tuning
 
 __all__ = ["Backend", "BadSnapshot", "Install", "Snapshot", "State", "Table"]
 
@@ -20,7 +21,6 @@ MAX_TABLES = 255
 # py-lmdb gives up the GIL at every put, and a busy event loop would keep it for 5 ms each time.
 # So the loop stands aside while the worker writes a slice, but no longer than this.
 _SLICE_WAIT_S = 0.01
-_SLICE_ROWS = 2000
 _INSTALL_COMMIT_BYTES = 16 << 20
 
 Done = Callable[[], object]
@@ -30,7 +30,8 @@ _dirty_bytes = attrgetter("dirty_bytes")
 class State:
     """What is stored is checked as it is opened, or by `check` if that would take long."""
 
-    def __init__(self, backend: Backend, worker: Worker) -> None:
+    def __init__(self, backend: Backend, worker: Worker, tuning: Tuning = PRODUCTION) -> None:
+        self.tuning = tuning
         self.checkpointing = False  # Also while an install is taking over.
         self._backend = backend
         self._worker = worker
@@ -102,7 +103,11 @@ class State:
         if self.checkpointing:
             done(False)
         else:
-            self._worker.run(lambda: scrub(self._backend, self._sums), done, _SLICE_WAIT_S)
+            self._worker.run(
+                lambda: scrub(self._backend, self._sums, self.tuning.scrub_rows),
+                done,
+                _SLICE_WAIT_S,
+            )
 
     def snapshot(self, tables: Collection[str] | None = None) -> Snapshot:
         """Of the last checkpoint."""
@@ -144,7 +149,9 @@ class State:
 
     def _lend(self, slot: int, tables: Tables) -> Snapshot:
         self._checkpoint.users += 1
-        return Snapshot(slot, tables, partial(self._let_go, self._checkpoint))
+        return Snapshot(
+            slot, tables, self.tuning.chunk_rows, partial(self._let_go, self._checkpoint)
+        )
 
     def _write_slice(self, changes: Iterator[Change], left: int, seen: int, done: Done) -> None:
         if left <= 0:
@@ -152,7 +159,7 @@ class State:
             return
         # Outpace the writers, however much they do in one turn of the loop.
         fresh = sum(len(table.fresh.rows) for table in self._tables.values())
-        count = _SLICE_ROWS + 2 * (fresh - seen)
+        count = self.tuning.slice_rows + 2 * (fresh - seen)
         self._worker.run(
             partial(write, self._backend, islice(changes, count), self._sums),
             # An empty job in between gives the loop its turn.

@@ -8,9 +8,10 @@ import subprocess
 import pytest
 
 from paxos import Client
+from paxos.errors import StartError
 from paxos.launch import TWISTD, Daemon
 from paxos.limits import MAX_VOTERS
-from paxos.node.config import StartError, configure
+from paxos.node.config import configure
 from support.ports import free_address
 from support.waiting import wait_until
 

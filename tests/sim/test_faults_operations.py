@@ -21,7 +21,7 @@ from support.stories import (
 @pytest.mark.parametrize("size", [1, 3])
 def test_every_node_loses_power_just_as_a_write_is_acknowledged(size):
     """The writes roll segments and cause checkpoints, so some cuts come just after those."""
-    with story(size, constants=TINY) as cluster:
+    with story(size, tuning=TINY) as cluster:
         for number in range(25):
             save(cluster, "a", [number, "x" * 1500], key=f"key{number}")
             for host in cluster.hosts.values():

@@ -149,19 +149,19 @@ def test_after_connections_reset_at_random_an_idle_cluster_catches_up(seed):
         assert any(task.result for task in tasks)
 
         def settled(host):
-            return applied(host) == len(cluster.audit.log) and not host.replica.acceptor.votes
+            return applied(host) == len(cluster.audit.log) and not host.paxos.acceptor.votes
 
         cluster.wait(lambda: all(map(settled, cluster.hosts.values())), 2.0, "all to catch up")
 
 
 def test_a_former_leader_converges_over_a_slow_link_under_steady_writes():
-    with story(3, constants=TINY) as cluster:
+    with story(3, tuning=TINY) as cluster:
         a = cluster["a"]
         cluster.isolate("a")
         for value in range(10):
             cluster.via["a"].save("unchosen", value)
             cluster.run(0.005)
-        assert len(a.replica.acceptor.votes) == 10
+        assert len(a.paxos.acceptor.votes) == 10
         cluster.elect("b")
         writer = Writer(cluster, "b", padding=300)
         cluster.wait(lambda: all(cluster[name].replica.log.first > 50 for name in "bc"))
@@ -169,7 +169,7 @@ def test_a_former_leader_converges_over_a_slow_link_under_steady_writes():
         cluster.network.drop_sockets(a.life, silently=False)  # Or TCP would bring it every Accept.
         cluster.network.slow = dict.fromkeys(map(tuple, ("ab", "ba", "ac", "ca")), 0.04)
         cluster.heal()
-        cluster.wait(a.replica.reads.leased, 10.0, "a to keep up well enough for a lease")
+        cluster.wait(a.paxos.reads.leased, 10.0, "a to keep up well enough for a lease")
         fetched = a.replica.counters["slots_fetched"]
         cluster.run(1)
         writer.stop()
@@ -182,7 +182,7 @@ def test_a_former_leader_converges_over_a_slow_link_under_steady_writes():
 @pytest.mark.parametrize("survival", [None, 0.5], ids=["kill", "power cut"])
 def test_a_node_dies_at_each_step_of_installing_a_snapshot_while_it_is_written_through(survival):
     deaths = 0
-    with story(3, constants=TINY) as cluster:
+    with story(3, tuning=TINY) as cluster:
         c = cluster["c"]
         c.kill()
         for number in range(150):
@@ -217,7 +217,7 @@ def test_a_backlog_of_the_largest_values_survives_a_leader_change():
         mail.hold(Accept, to="b", action=without_its_announcement)
         for number in range(3):
             save(cluster, "a", largest, key=f"large{number}")
-        assert len(cluster["b"].replica.acceptor.votes) == 3
+        assert len(cluster["b"].paxos.acceptor.votes) == 3
         cluster["a"].kill()
         mail.rules[1:] = []
         cluster.elect("c")
@@ -229,7 +229,7 @@ def test_a_backlog_of_the_largest_values_survives_a_leader_change():
 
 def test_a_leader_that_stalls_just_as_it_finds_a_holder_awaited_still_releases(monkeypatch):
     with story(3) as cluster:
-        proposer = cluster["a"].replica.leader.proposer
+        proposer = cluster["a"].paxos.leader.proposer
         release, stalls = proposer.release, [TERM_S / 2]
 
         def release_then_stall(now):

@@ -67,17 +67,17 @@ def test_a_voter_learns_of_a_newcomer_from_the_newcomer():
         cluster.finish(cluster.client("a").save("k", "old"))
         keep_in_the_dark(cluster, a, b)
         witness = cluster.join("witness")
-        cluster.wait(lambda: witness.serving and len(witness.replica.membership.voters) == 3)
+        cluster.wait(lambda: witness.serving and len(witness.paxos.membership.voters) == 3)
         a.kill()
         cluster.mail.rules.clear()
-        assert len(b.replica.membership.members) == 2
+        assert len(b.paxos.membership.members) == 2
 
         cluster.finish(cluster.client("b").save("k", "new"))
         assert cluster.leader() is b
 
 
 def test_a_witness_gets_no_vote_while_a_full_replica_is_behind_its_snapshot():
-    with Cluster(2, constants=TINY) as cluster:
+    with Cluster(2, tuning=TINY) as cluster:
         a, b = cluster.form()
         at_a = cluster.client("a")
         cluster.finish(at_a.save("k", "old"))
@@ -85,13 +85,13 @@ def test_a_witness_gets_no_vote_while_a_full_replica_is_behind_its_snapshot():
         for _ in range(50):
             cluster.finish(at_a.save("k", "x" * 1500))
         witness = cluster.join("witness")
-        cluster.wait(lambda: witness.serving and witness.replica.member)
+        cluster.wait(lambda: witness.serving and witness.paxos.member)
         cluster.run(1)
-        assert witness.replica.log.first > b.replica.acceptor.released + 1
-        assert not witness.replica.member.voting
+        assert witness.replica.log.first > b.paxos.acceptor.released + 1
+        assert not witness.paxos.member.voting
 
         cluster.mail.rules.clear()
-        cluster.wait(lambda: witness.replica.member.voting)
+        cluster.wait(lambda: witness.paxos.member.voting)
         a.kill()
         cluster.finish(cluster.client("b").save("k", "new"))
 
@@ -100,7 +100,7 @@ def test_only_a_member_can_tell_a_replica_that_it_is_outvoted():
     with Cluster(3) as cluster:
         a, *_ = cluster.form()
         cluster.finish(cluster.client("a").save("k", 1))
-        digests = a.replica.agreement.digests()._replace(effects=1)
+        digests = a.replica.divergence.digests()._replace(effects=1)
         grant = Grant(0, 0.0, 0, 2**40, digests=digests, verdict=Verdict.OUTVOTED)
         slots = len(cluster.audit.log)
         a.life.step(lambda: a.replica.receive("stranger", grant))

@@ -25,5 +25,5 @@ def test_past_the_most_members_nobody_joins(monkeypatch):
     with Cluster(3) as cluster:
         leader, *_ = cluster.form()
         cluster.join("read-only")
-        cluster.wait(lambda: len(leader.replica.membership.members) == 4)
+        cluster.wait(lambda: len(leader.paxos.membership.members) == 4)
         assert "4 members" in leader.replica.admit(newcomer("read-only"))

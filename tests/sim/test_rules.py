@@ -57,7 +57,7 @@ def test_a_promise_is_synced_before_it_is_sent():
         cluster.mail.drop(PreVote, sender="c")
         c.hold_syncs()
         cluster.run(2 * TERM_S)
-        assert c.replica.acceptor.promised.node == cluster["b"].replica.id
+        assert c.paxos.acceptor.promised.node == cluster["b"].replica.id
         assert not promises.caught
         c.restart()
         save(cluster, "b", "new")
@@ -82,7 +82,7 @@ def test_a_ballot_is_not_used_again_after_a_restart():
 
 
 def promised(host):
-    return host.replica.acceptor.promised
+    return host.paxos.acceptor.promised
 
 
 def test_a_deposed_leaders_accept_is_refused():
@@ -95,7 +95,7 @@ def test_a_deposed_leaders_accept_is_refused():
         cluster.elect("b")
         late.deliver()
         cluster.run(MOMENT_S)
-        assert not cluster["c"].replica.acceptor.votes
+        assert not cluster["c"].paxos.acceptor.votes
         save(cluster, "b", "new")
         everyone_reads(cluster, "new")
 
@@ -161,7 +161,7 @@ def test_a_candidate_that_is_behind_catches_up_before_it_proposes():
         promises, rival = mail.watch(Promise, sender="b"), cluster.via["c"].save("other", "rival")
         cluster.wait(lambda: promises.caught)
         cluster.run(MOMENT_S)
-        assert not cluster["c"].replica.leader
+        assert not cluster["c"].paxos.leader
         everyone_reads(cluster, "new")
         cluster.finish(rival)
 

@@ -32,7 +32,7 @@ def voting(host):
 
 
 def test_a_witness_that_takes_a_snapshot_keeps_the_votes_under_it():
-    with story(types={"c": "witness"}, constants=TINY, clients="ab") as cluster:
+    with story(types={"c": "witness"}, tuning=TINY, clients="ab") as cluster:
         a, b, witness = cluster.hosts.values()
         witness.kill()
         outrun_the_log(cluster)
@@ -113,7 +113,7 @@ def test_a_removal_returns_only_once_the_new_voters_durably_know():
     with story(2) as cluster:
         a, b = cluster.hosts.values()
         removing = cluster.via["b"].call(Admin("remove", "b"))
-        cluster.wait(lambda: len(a.replica.membership.voters) == 1)
+        cluster.wait(lambda: len(a.paxos.membership.voters) == 1)
         a.hold_syncs()
         cluster.run(1)
         assert not removing.done
@@ -141,9 +141,9 @@ def test_a_newcomer_is_shown_to_vote_only_once_a_disk_may_be_lost():
     with story(2) as cluster:
         a, b = cluster.hosts.values()
         c = admit(cluster, voting=False)
-        cluster.wait(lambda: a.replica.leader and a.replica.leader.proposer.closed)
+        cluster.wait(lambda: a.paxos.leader and a.paxos.leader.proposer.closed)
         late = cluster.mail.drop(NEWS_OF_A_RELEASE, to="bc")
-        cluster.wait(lambda: len(a.replica.membership.voters) == 3)
+        cluster.wait(lambda: len(a.paxos.membership.voters) == 3)
         cluster.run(0.1)
         assert voting(a) == ["a", "b"]
         late.lift()
@@ -159,9 +159,9 @@ def test_a_lost_voter_is_shown_until_another_disk_may_be_lost():
         a, b, c, d = cluster.hosts.values()
         d.wipe()
         d.start()
-        cluster.wait(lambda: a.replica.leader and a.replica.leader.proposer.closed)
+        cluster.wait(lambda: a.paxos.leader and a.paxos.leader.proposer.closed)
         late = cluster.mail.drop(NEWS_OF_A_RELEASE, to="bc")
-        cluster.wait(lambda: len(a.replica.membership.voters) == 3)
+        cluster.wait(lambda: len(a.paxos.membership.voters) == 3)
         d.scrap()
         cluster.run(0.1)
         assert "d" in voting(a)

@@ -30,7 +30,7 @@ def test_a_replica_that_differs_stops_within_a_second_and_is_mended(name):
         save(cluster, "c", "new")
         cluster.run(1)
         assert set_aside(cluster) == 1
-        cluster.wait(lambda: odd.serving and odd.replica.member and odd.replica.member.voting)
+        cluster.wait(lambda: odd.serving and odd.paxos.member and odd.paxos.member.voting)
         assert odd.identity != identity and not odd.strayed
         everyone_reads(cluster, "new")
 
@@ -51,7 +51,7 @@ def test_one_against_one_neither_answers_until_the_third_decides():
 
 
 def test_a_copy_does_not_help_its_donor_to_outvote_the_healthy_replica():
-    with story(constants=TINY) as cluster:
+    with story(tuning=TINY) as cluster:
         a, b, c = cluster.hosts.values()
         b.kill()
         outrun_the_log(cluster)
@@ -105,7 +105,7 @@ def fork(cluster, later):
 
 @pytest.mark.parametrize("distance", ["behind", "past the log"])
 def test_logs_that_differ_are_never_mixed_and_both_are_kept(distance):
-    with story(constants=TINY) as cluster:
+    with story(tuning=TINY) as cluster:
         far = distance == "past the log"
         a, b, c = fork(cluster, lambda: far and [outrun_the_log(cluster, name) for name in "bcb"])
         assert refuses(cluster, "a", "the log of a differs from that of b, c")
@@ -113,7 +113,7 @@ def test_logs_that_differ_are_never_mixed_and_both_are_kept(distance):
             host.restart()
         save(cluster, "b", "later")
         cluster.run(1)
-        assert all("the log of" in host.replica.agreement.trouble for host in (a, b, c))
+        assert all("the log of" in host.replica.divergence.trouble for host in (a, b, c))
         assert refuses(cluster, "a", "the log of a differs")
         assert b"acknowledged" in a.replica.state.table("heads").get(b"k")
         assert not set_aside(cluster)
@@ -121,7 +121,7 @@ def test_logs_that_differ_are_never_mixed_and_both_are_kept(distance):
         a.wipe()
         a.start()
         everyone_reads(cluster, "later")
-        assert not any(host.replica.agreement.trouble for host in (a, b, c))
+        assert not any(host.replica.divergence.trouble for host in (a, b, c))
 
 
 @pytest.mark.parametrize("power_cut", [False, True])
@@ -209,7 +209,7 @@ def test_the_scrub_finds_damage_that_nobody_reads(where):
 
 
 def test_a_donor_does_not_pass_on_a_state_that_lacks_a_row():
-    with story(constants=TINY | {"paxos.replica.scrubber.SLICE_S": 100}) as cluster:
+    with story(tuning=TINY | {"paxos.replica.scrubber.SLICE_S": 100}) as cluster:
         a, b, c = cluster.hosts.values()
         b.kill()
         outrun_the_log(cluster)
@@ -229,9 +229,9 @@ def test_a_restart_does_not_forget_what_a_verify_found():
         a, b, _ = cluster.hosts.values()
         cluster.audit.differences_expected = True
         for digest, host in enumerate((a, b)):
-            host.replica.agreement.audited(1, digest)
+            host.replica.divergence.audited(1, digest)
         for later in range(2, 20):  # In these, b takes no part.
-            a.replica.agreement.audited(later, 0)
+            a.replica.divergence.audited(later, 0)
         for host in (b, a):
             cluster.run(1)
             host.restart()
@@ -253,6 +253,6 @@ def test_the_replica_that_the_operator_keeps_is_the_one_that_newcomers_copy():
         b.wipe()
         b.restart_joining()
         cluster.run(3)
-        assert b.strayed and b.replica.member.voting
+        assert b.strayed and b.paxos.member.voting
         save(cluster, "b", "newer")
         everyone_reads(cluster, "newer")

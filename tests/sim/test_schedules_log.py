@@ -43,11 +43,11 @@ def test_a_deposed_leader_does_not_announce_a_slot_that_it_fetched():
 
         # A proposes v, and only B accepts.
         v = cluster.via["a"].save("other", "v")
-        cluster.wait(lambda: slot in b.replica.acceptor.votes)
+        cluster.wait(lambda: slot in b.paxos.acceptor.votes)
 
         # C, D and E release w in that slot, and A fetches it.
         cluster.elect("c")
-        assert a.replica.leader
+        assert a.paxos.leader
         assert save(cluster, "c", "w") == slot
         cluster.wait(lambda: applied(a) == slot)
 
@@ -68,7 +68,7 @@ def test_a_candidate_that_learns_of_new_voters_discards_its_promises():
         cluster.cut("ac", "bde")
         cluster.elect("b")
         slot = save(cluster, "b", "new")
-        cluster.wait(lambda: not a.replica.leader)
+        cluster.wait(lambda: not a.paxos.leader)
 
         # C has a write to propose, and promises from A and itself: a majority of ABC.
         mail.drop(PreVote, sender="a")
@@ -81,7 +81,7 @@ def test_a_candidate_that_learns_of_new_voters_discards_its_promises():
         cluster.run(MOMENT_S)
 
         # It catches up from A, as far as the slot before that write.
-        assert len(c.replica.membership.voters) == 3
+        assert len(c.paxos.membership.voters) == 3
         catch_up.release()
         cluster.wait(lambda: applied(c) >= slot - 1)
         cluster.run(TERM_S)
@@ -99,13 +99,13 @@ def test_a_restart_does_not_apply_a_value_that_was_never_chosen():
 
         a.restart()
         assert read(cluster, "a", consistency="stale") == "old"
-        assert slot in a.replica.acceptor.votes
+        assert slot in a.paxos.acceptor.votes
 
         # Nor when the next leader announces that slot, with another value in it.
         assert save(cluster, "b", "new") == slot
         cluster.mail.drop(Fetched, to="a")
         cluster.heal()
-        cluster.wait(lambda: a.replica.learner.behind or applied(a) == slot)
+        cluster.wait(lambda: a.paxos.learner.behind or applied(a) == slot)
         assert read(cluster, "a", consistency="stale") == "old"
         everyone_reads(cluster, "new")
 
@@ -156,7 +156,7 @@ def test_a_late_accept_does_not_alter_a_fetched_slot():
         cluster.elect("b")
         assert save(cluster, "b", "w") == slot
         cluster.wait(lambda: applied(c) == slot)
-        assert c.replica.acceptor.promised == late.caught[0].message.ballot
+        assert c.paxos.acceptor.promised == late.caught[0].message.ballot
         late.deliver()
         cluster.run(TERM_S)
 

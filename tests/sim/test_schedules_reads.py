@@ -39,7 +39,7 @@ def test_a_quorum_read_does_not_shorten_the_readers_grant():
         mail.drop(LeaseRequest, sender="c", to="a")
         cluster.run(TERM_S)
         cluster.cut("a", "c")
-        cluster.wait(lambda: c.replica.id not in b.replica.grantor.roster)
+        cluster.wait(lambda: c.replica.id not in b.replica.paxos.voter.grantor.roster)
         grants = mail.watch(Grant, sender="b", to="c")
         assert read(cluster, "c", consistency="quorum") == "old"
         assert grants.caught[-1].message.term_s == 0 and leased(c)
@@ -84,7 +84,7 @@ def test_a_grant_between_an_accept_and_its_sync_is_not_overlooked():
         mail.drop(NEWS_OF_A_SLOT, to="c")
         b.hold_syncs()
         write = cluster.via["a"].save("k", "new")
-        cluster.wait(lambda: slot in b.replica.acceptor.votes)
+        cluster.wait(lambda: slot in b.paxos.acceptor.votes)
 
         # B grants it one, and only then syncs.
         grants, accepted = mail.watch(Grant, sender="b", to="c"), mail.watch(Accepted, sender="b")
@@ -173,7 +173,7 @@ def test_a_slot_stays_pending_while_it_is_fetched_again():
 
         # B takes over and announces it. C cannot trust a vote at an older ballot, and fetches.
         cluster.via["a"].call(Admin("transfer", "b"))
-        cluster.wait(lambda: c.replica.learner.behind)
+        cluster.wait(lambda: c.paxos.learner.behind)
         assert leased(c)
         ends_with(cluster, held_up_read(cluster, "c"), "new")
 
@@ -191,13 +191,13 @@ def test_a_read_that_waited_across_two_membership_changes_asks_again():
         mail.drop((*ANNOUNCEMENTS, PreVote), to="c")
         catch_up, second = mail.hold(Fetched, to="c"), next_slot(cluster) + 1
         unpromoted.lift()
-        cluster.wait(lambda: second in c.replica.acceptor.votes and applied(cluster["b"]) == second)
+        cluster.wait(lambda: second in c.paxos.acceptor.votes and applied(cluster["b"]) == second)
 
         # A, D and E are a majority now. They release a write, and none of them names C.
         mail.drop(Accept, to="bc")
         mail.drop(Fetched, to="b")
         save(cluster, "a", "new")
-        assert leased(c) and len(c.replica.membership.voters) == 3
+        assert leased(c) and len(c.paxos.membership.voters) == 3
         task = held_up_read(cluster, "c")
 
         # The slots that the read waited for are applied. The write is not among them.

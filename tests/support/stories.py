@@ -61,7 +61,7 @@ def next_slot(cluster):
 
 
 def leased(host):
-    return host.serving and host.replica.reads.leased()
+    return host.serving and host.paxos.reads.leased()
 
 
 def held_up_read(cluster, name, **options):
@@ -96,8 +96,8 @@ def admit(cluster, voting=True):
     host = cluster.join()
 
     def admitted():
-        member = cluster.leader() and cluster.leader().replica.membership.named(host.name)
-        return member and member.voting == voting and host.serving and host.replica.member
+        member = cluster.leader() and cluster.leader().paxos.membership.named(host.name)
+        return member and member.voting == voting and host.serving and host.paxos.member
 
     cluster.wait(admitted, what=f"{host.name} to be admitted")
     cluster.via[host.name] = cluster.client(host.name)

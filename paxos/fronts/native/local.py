@@ -8,7 +8,7 @@ from typing import Any
 from twisted.internet.defer import Deferred
 
 from paxos.client.deferred import TwistedClient
-from paxos.client.link import HUNG_UP, Listener
+from paxos.client.link import HUNG_UP, LinkObserver
 from paxos.client.operation import Call
 from paxos.formats.address import Address
 from paxos.host import Clock
@@ -49,14 +49,14 @@ class LocalClient(TwistedClient):
     def _now(self) -> float:
         return self._clock.now()
 
-    def _dial(self, address: Address, listener: Listener) -> "_Pipe":
+    def _dial(self, address: Address, listener: LinkObserver) -> "_Pipe":
         return _Pipe(listener, self._accept(), self._clock)
 
 
 class _Pipe:
     """Stands in for a socket: it is the client's link, and the node's transport."""
 
-    def __init__(self, listener: Listener, protocol: FramedProtocol, clock: Clock) -> None:
+    def __init__(self, listener: LinkObserver, protocol: FramedProtocol, clock: Clock) -> None:
         self._listener = listener
         self._protocol = protocol
         self._clock = clock

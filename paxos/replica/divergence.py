@@ -1,4 +1,4 @@
-"""Replicas compare their logs, and the effects of their logs, in every grant.
+"""Replicas compare their logs, and the effects of their logs, in every report.
 
 Where the *states* differ, a majority that reached its own independently is right. A replica that is
 not in such a majority answers no client, and one that is outvoted by it is mended from it.
@@ -9,21 +9,18 @@ writes. Nobody is right. The two sides ignore each other, and keep what they hav
 
 from collections import deque
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from twisted.logger import Logger
-
-from paxos.consensus.membership import Member, is_majority
-from paxos.consensus.messages import Digests, Grant, Verdict
+from paxos.consensus.membership import is_majority
+from paxos.consensus.messages import Digests, Report, Verdict
+from paxos.consensus.participant import Participant
+from paxos.host import Logger
+from paxos.machine.executor import Executor
+from paxos.replica.turn import Turn
 from paxos.storage.disk import Damage
-
-if TYPE_CHECKING:
-    from paxos.replica import Replica
 
 DIGESTS_KEPT = 4096
 AUDITS_KEPT = 8
-
-log = Logger()
 
 
 class _Comparison(NamedTuple):
@@ -46,9 +43,10 @@ class _Comparisons(dict[str, _Comparison]):
         return [peer for peer, each in self.items() if not each.differs_since and each.slot >= slot]
 
 
-class Agreement:
-    def __init__(self, replica: "Replica") -> None:
-        self._replica = replica
+class DivergenceCheck:
+    def __init__(self, paxos: Participant, executor: Executor, turn: Turn, logger: Logger) -> None:
+        self._paxos, self._executor, self._state = paxos, executor, executor.state
+        self._turn, self._logger = turn, logger
         self._history: deque[tuple[int, int]] = deque(maxlen=DIGESTS_KEPT)  # slot, effects
         self._latest: dict[str, Digests] = {}
         self._ahead: dict[str, Digests] = {}  # the first that this replica has yet to reach
@@ -65,20 +63,20 @@ class Agreement:
         """The state has been loaded, or replaced by a snapshot."""
         for earlier in (self._history, self._effects, self._audits):
             earlier.clear()
-        self._loaded_at = self._replica.clock.now()
-        self.applied(self._replica.executor.applied)
+        self._loaded_at = self._turn.now()
+        self.applied(self._executor.applied)
         for peer, digests in self._latest.items():
             self._ahead[peer] = digests
         self.advanced()
         self.judge()
 
     def applied(self, slot: int) -> None:
-        if self._replica.executor.lineage.runs:
-            self._history.append((slot, self._replica.executor.effects))
+        if self._executor.lineage.runs:
+            self._history.append((slot, self._executor.effects))
 
     def advanced(self) -> None:
         if self._ahead:
-            applied = self._replica.executor.applied
+            applied = self._executor.applied
             for peer in [peer for peer, each in self._ahead.items() if each.slot <= applied]:
                 self._compare(peer, self._ahead.pop(peer))
                 self._hear(peer, self._latest[peer])
@@ -87,24 +85,20 @@ class Agreement:
     def audited(self, slot: int, digest: int) -> None:
         """A verify has hashed the whole state. An earlier one stays while it may be the last that
         some other voter took part in."""
-        replica = self._replica
-        others = [peer for peer in _full_voters(replica.membership.members) if peer != replica.id]
+        others = self._other_voters()
         needed = min((self._audits.get(peer, (0,))[0] for peer in others), default=slot)
-        kept = [each for each in replica.state.audits if needed <= each[0] != slot]
-        replica.state.audits = (*kept[: AUDITS_KEPT - 1], (slot, digest))
+        kept = [each for each in self._state.audits if needed <= each[0] != slot]
+        self._state.audits = (*kept[: AUDITS_KEPT - 1], (slot, digest))
 
     # What this replica says
 
     def digests(self) -> Digests | None:
-        replica = self._replica
-        executor = replica.executor
+        executor = self._executor
         lineage = executor.lineage.at(executor.applied)
-        if lineage is None or not replica.state.checked:
+        if lineage is None or not self._state.checked:
             return None
         effects = None if executor.machine is None else executor.effects
-        return Digests(
-            executor.applied, lineage, effects, replica.state.copied, replica.state.audits
-        )
+        return Digests(executor.applied, lineage, effects, self._state.copied, self._state.audits)
 
     def verdict(self, peer: str) -> int:
         if peer in self._found_forked:
@@ -116,32 +110,32 @@ class Agreement:
 
     # What it hears
 
-    def handle_grant(self, peer: str, grant: Grant) -> None:
-        if peer == self._replica.id or not self._replica.state.checked:
+    def handle_report(self, peer: str, report: Report) -> None:
+        if peer == self._paxos.id or not self._state.checked:
             return
-        _mark(self._told_forked, peer, grant.verdict == Verdict.FORKED)
-        if grant.digests:
-            self._latest[peer] = grant.digests
-            self._hear(peer, grant.digests)
+        _mark(self._told_forked, peer, report.verdict == Verdict.FORKED)
+        if report.digests:
+            self._latest[peer] = report.digests
+            self._hear(peer, report.digests)
         self.judge()
-        member = peer in self._replica.membership.ids
-        if grant.verdict == Verdict.OUTVOTED and member and self.differs(peer):
+        member = peer in self._paxos.membership.ids
+        if report.verdict == Verdict.OUTVOTED and member and self.differs(peer):
             raise Damage(f"{self._difference([peer])}, which a majority of the replicas shares")
 
     def compare_logs(self, peer: str, slot: int, lineage: int | None) -> None:
-        executor = self._replica.executor
-        if lineage is not None and self._replica.state.checked and slot <= executor.applied:
+        executor = self._executor
+        if lineage is not None and self._state.checked and slot <= executor.applied:
             ours = executor.lineage.at(slot)
             if ours is not None and (ours != lineage) != (peer in self._found_forked):
                 _mark(self._found_forked, peer, ours != lineage)
                 self.judge()
 
     def _hear(self, peer: str, digests: Digests) -> None:
-        ours = dict(self._replica.state.audits)
+        ours = dict(self._state.audits)
         if shared := [each for each in digests.audits if each[0] in ours]:
             slot, theirs = max(shared)
             self._audits.note(peer, slot, ours[slot] == theirs)
-        if digests.slot > self._replica.executor.applied:
+        if digests.slot > self._executor.applied:
             self._ahead.setdefault(peer, digests)
         else:
             self._compare(peer, digests)
@@ -149,7 +143,7 @@ class Agreement:
     def _compare(self, peer: str, digests: Digests) -> None:
         slot, history = digests.slot, self._history
         self.compare_logs(peer, slot, digests.lineage)
-        if peer in self._found_forked or None in (digests.effects, self._replica.executor.machine):
+        if peer in self._found_forked or None in (digests.effects, self._executor.machine):
             return
         if history and slot >= history[0][0]:
             ours = history[slot - history[0][0]][1]
@@ -158,39 +152,38 @@ class Agreement:
     # What follows from it
 
     def judge(self) -> None:
-        replica = self._replica
         self.forked = self._found_forked | self._told_forked
         for peer in self.forked:
-            replica.view.forget(peer)
+            self._paxos.detector.forget(peer)
         fork, difference = self._fork(), self._dispute()
         trouble = fork or difference
         if trouble and trouble != self.trouble:
             # A majority takes a moment to show itself, so a passing doubt deserves no alarm.
-            replica.later(replica.timing.election_s, lambda: self._report(trouble))
+            self._turn.later(self._paxos.timing.election_s, lambda: self._report(trouble))
         self.trouble = trouble
-        answering = replica.view.answering(replica.timing.patience_s) if fork else ()
-        outnumbered = fork and not is_majority(answering, replica.membership.voters)
+        answering = self._paxos.detector.answering(self._paxos.timing.patience_s) if fork else ()
+        outnumbered = fork and not is_majority(answering, self._paxos.membership.voters)
         self.objection = fork if outnumbered else difference or self._probation()
 
     def _report(self, trouble: str) -> None:
         if trouble == self.trouble:
-            log.error("Replicas disagree: {trouble}", trouble=trouble)
+            self._logger.error("Replicas disagree: {trouble}", trouble=trouble)
 
     def _fork(self) -> str:
         if not (names := self._names(self.forked)):
             return ""
         return (
-            f"the log of {self._replica.me.name} differs from that of {names}, as when a data "
+            f"the log of {self._paxos.me.name} differs from that of {names}, as when a data "
             "folder is put back from an old copy; each may hold acknowledged writes"
         )
 
     def _dispute(self) -> str:
         self._outvoted.clear()
-        me, doubters = self._replica.member, []
+        me, doubters = self._paxos.member, []
         for comparisons in (self._effects, self._audits):
             for peer, since in comparisons.differing().items():
-                if member := self._replica.membership.get(peer):
-                    if self._prevails([self._replica.id, *comparisons.equal_through(since)]):
+                if member := self._paxos.membership.get(peer):
+                    if self._prevails([self._paxos.id, *comparisons.equal_through(since)]):
                         self._outvoted.add(peer)
                     elif member.voting or not (me and me.voting):  # a newcomer stops no voter
                         doubters.append(peer)
@@ -199,10 +192,10 @@ class Agreement:
         return f"{self._difference(doubters)}, and no majority shows which is right"
 
     def _prevails(self, group: list[str]) -> bool:
-        """No two groups can both prevail. A copy counts for nothing: it only repeats its donor."""
+        """No two groups can both prevail. A copy counts for nothing: it only repeats its source."""
         group = [peer for peer in group if not self._is_copy(peer)]
-        members = self._replica.membership.members
-        voters = _full_voters(members)
+        members = self._paxos.membership.members
+        voters = self._full_voters()
         tie = 2 * sum(voter in group for voter in voters) == len(voters)
         readers = [member.id for member in members if member.type == "read-only"]
         return len(group) > 1 and (
@@ -210,37 +203,38 @@ class Agreement:
         )
 
     def _is_copy(self, peer: str) -> bool:
-        return self._replica.state.copied if peer == self._replica.id else self._latest[peer].copied
+        return self._state.copied if peer == self._paxos.id else self._latest[peer].copied
 
     def _probation(self) -> str:
         """A snapshot is served only once it has been compared with every voter that could."""
-        replica = self._replica
-        if not replica.state.copied or not self._history:
+        if not self._state.copied or not self._history:
             return ""
-        others = [peer for peer in _full_voters(replica.membership.members) if peer != replica.id]
+        others = self._other_voters()
         equal = self._effects.equal_through(0)
         originals = [peer for peer in equal if not self._is_copy(peer)]
-        if replica.member and (len(originals) > 1 or set(equal) >= set(others)):
-            replica.state.copied = False
+        if self._paxos.member and (len(originals) > 1 or set(equal) >= set(others)):
+            self._state.copied = False
             return ""
-        answering = replica.view.answering()
+        answering = self._paxos.detector.answering()
         # One that seems to be behind may only have last spoken before the snapshot was taken.
-        recent = replica.clock.now() - self._loaded_at < replica.timing.election_s
+        recent = self._turn.now() - self._loaded_at < self._paxos.timing.election_s
         unheard = [peer for peer in others if peer in answering and peer not in self._effects]
         if any(recent or peer in self._ahead for peer in unheard):
-            return f"node {replica.me.name} is comparing a snapshot with the other replicas"
+            return f"node {self._paxos.me.name} is comparing a snapshot with the other replicas"
         return ""
 
+    def _other_voters(self) -> list[str]:
+        return [peer for peer in self._full_voters() if peer != self._paxos.id]
+
+    def _full_voters(self) -> list[str]:
+        return [member.id for member in self._paxos.membership.members if member.may_lead]
+
     def _difference(self, peers: Iterable[str]) -> str:
-        return f"the state of {self._replica.me.name} differs from that of {self._names(peers)}"
+        return f"the state of {self._paxos.me.name} differs from that of {self._names(peers)}"
 
     def _names(self, peers: Iterable[str]) -> str:
-        members = map(self._replica.membership.get, set(peers))
+        members = map(self._paxos.membership.get, set(peers))
         return ", ".join(sorted(member.name for member in members if member))
-
-
-def _full_voters(members: Iterable[Member]) -> list[str]:
-    return [member.id for member in members if member.may_lead]
 
 
 def _mark(peers: set[str], peer: str, present: bool) -> None:

@@ -1,0 +1,98 @@
+"""At the leader: gathering entries into slots, stamping them, and pacing the pipeline."""
+
+from collections import deque
+from random import Random
+
+from paxos.consensus.leader import WINDOW_SLOTS, Leader
+from paxos.formats.entries import SIGNATURE_BYTES, Batch
+from paxos.limits import MAX_SLOT_WEIGHT
+from paxos.machine.encoding import packer
+from paxos.machine.executor import Executor
+from paxos.replica.checkpoints import Checkpoints
+from paxos.replica.turn import Turn
+
+BATCH_BYTES = 2**19  # a single entry may be larger
+WINDOW_BYTES = 4 * 2**20
+QUEUE_BYTES = 64 * 2**20
+# While a slot is in flight, the next one gathers entries until it is this old or this large.
+GATHER_S = 0.002
+GATHER_BYTES = 2**15
+QUIET_BYTES = 2**12
+
+
+class Batcher:
+    def __init__(
+        self, executor: Executor, checkpoints: Checkpoints, turn: Turn, random: Random
+    ) -> None:
+        self._executor, self._checkpoints, self._turn = executor, checkpoints, turn
+        self._random, self._pack = random, packer()
+        self.stamped_at = turn.now()  # when this node applied the last stamp in the log
+        self.serve(None)
+
+    def serve(self, leader: Leader | None) -> None:
+        """Begin afresh. What was queued is sent again by the nodes that took it in."""
+        self._leader = leader
+        self.queue: deque[tuple[bytes, int]] = deque()  # entries, with their weights
+        self.quiet = True  # the last slot held one small entry, and none was in flight
+        self._queued_bytes = 0
+        self._weight = 0  # proposed since nothing was last in flight
+        self._proposed_at = self._last_stamp = 0.0
+        self._stamp_offset: float | None = None
+        self._signature = self._random.randbytes(SIGNATURE_BYTES)
+
+    def enqueue(self, entry: bytes, weight: int = 0) -> None:
+        """An entry past the limit is dropped. The node that took it in sends it again."""
+        if self._queued_bytes < QUEUE_BYTES:
+            self.queue.append((entry, weight))
+            self._queued_bytes += len(entry)
+        self._turn.flush_soon()
+
+    def propose(self) -> None:
+        leader = self._leader
+        while self.queue and leader and self._may_propose(leader):
+            leader.propose(self._next_batch(in_flight=bool(leader.proposer.proposals)))
+
+    def tick(self) -> None:
+        if self._leader and self._leader.ready and (entry := self._executor.due(self._stamp())):
+            self.enqueue(entry)
+        if self.queue:
+            self._turn.flush_soon()
+
+    def _may_propose(self, leader: Leader) -> bool:
+        if not leader.ready or self._checkpoints.congested:
+            return False
+        in_flight = leader.proposer.proposals
+        if not in_flight:
+            return True
+        if self._weight >= MAX_SLOT_WEIGHT:  # congestion shows only once a slot is applied
+            return False
+        if self._queued_bytes < GATHER_BYTES and self._turn.now() - self._proposed_at < GATHER_S:
+            return False
+        size = sum([len(proposal.value) for proposal in in_flight.values()])
+        return len(in_flight) < WINDOW_SLOTS and size < WINDOW_BYTES
+
+    def _next_batch(self, in_flight: bool) -> bytes:
+        entries: list[bytes] = []
+        size = weight = 0
+        for entry, more in self.queue:
+            too_heavy = more and weight + more > MAX_SLOT_WEIGHT
+            if entries and (too_heavy or size + len(entry) > BATCH_BYTES):
+                break
+            entries.append(entry)
+            size += len(entry)
+            weight += more
+        for _ in entries:
+            self.queue.popleft()
+        self._queued_bytes -= size
+        self._proposed_at = self._turn.now()
+        self._weight = self._weight + weight if in_flight else weight
+        self.quiet = not in_flight and len(entries) == 1 and size < QUIET_BYTES
+        after = max(self._last_stamp, self._executor.stamp)
+        self._last_stamp = max(after, self._stamp())
+        return self._pack(Batch(self._last_stamp, entries, after, self._signature))
+
+    def _stamp(self) -> float:
+        """Cluster time, which follows on from the last stamp in the log and never runs ahead."""
+        if self._stamp_offset is None:
+            self._stamp_offset = self._executor.stamp - self.stamped_at
+        return self._stamp_offset + self._turn.now()

@@ -1,0 +1,26 @@
+"""The cluster as one node sees it, for `paxos status`."""
+
+from typing import Any
+
+from paxos.consensus.membership import Member
+from paxos.consensus.messages import Report
+from paxos.consensus.participant import Participant
+
+
+def member_row(paxos: Participant, member: Member) -> dict[str, Any]:
+    reachable = paxos.detector.silence_s(member.id) < paxos.timing.patience_s
+    report = paxos.detector.reports.get(member.id)
+    last = report or Report()
+    if member.id == paxos.id:
+        last = Report(paxos.applied, leased=paxos.reads.leased())
+    return {
+        "name": member.name,
+        "id": member.id,
+        "address": member.address,
+        "type": member.type,
+        "reachable": reachable,
+        "voting": member.voting,
+        "applied": last.released,
+        "local_reads": last.leased and (reachable or member.id == paxos.id),
+        "supports": report.version if report else None,
+    }
