@@ -7,6 +7,7 @@ hold up the node's heartbeats.
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import groupby
 from typing import Any, TypeVar
 from urllib.parse import urlencode
@@ -183,13 +184,11 @@ async def _write(
 
 
 async def _require_conditions(request: Request, ask: Ask, key: str) -> int:
-    try:
-        revision: int = (await ask(Read(("read", key))))[1]
-    except NotFound:
-        revision = 0
-    if _matches(request, "If-Match", revision) is False:
-        raise _precondition_failed(revision)
-    if _matches(request, "If-None-Match", revision):
+    revision = 0
+    with suppress(NotFound):
+        revision = (await ask(Read(("read", key))))[1]
+    matches = partial(_matches, request, revision=revision)
+    if matches("If-Match") is False or matches("If-None-Match"):
         raise _precondition_failed(revision)
     return revision
 

@@ -6,13 +6,7 @@ from collections.abc import Callable, Iterator, Sized
 from itertools import accumulate
 from typing import Any
 
-from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
-from prometheus_client.core import (
-    CounterMetricFamily,
-    GaugeMetricFamily,
-    HistogramMetricFamily,
-    Metric,
-)
+from prometheus_client import ProcessCollector, core
 from prometheus_client.registry import Collector
 
 from paxos.group.group import Group
@@ -50,9 +44,9 @@ class Histogram:
         self._counts[bisect_left(BOUNDS_S, took_s)] += count
         self._sum_s += took_s * count
 
-    def family(self, name: str, meaning: str) -> Metric:
+    def family(self, name: str, meaning: str) -> core.Metric:
         buckets = zip([*map(str, BOUNDS_S), "+Inf"], accumulate(self._counts), strict=True)
-        return HistogramMetricFamily(name, meaning, list(buckets), self._sum_s)
+        return core.HistogramMetricFamily(name, meaning, list(buckets), self._sum_s)
 
     def sample(self, elapsed_s: float) -> dict[str, float | None]:
         """Since the last sample: the rate, and the bounds that percentiles lie under."""
@@ -78,9 +72,7 @@ class Metrics(Collector):
         self._histograms = {kind: Histogram() for kind in _HISTOGRAMS}
         self._samples: deque[dict[str, Any]] = deque(maxlen=SAMPLES)
         self._sampled_at = clock.now()
-        self._registry = CollectorRegistry()
-        self._registry.register(self)
-        ProcessCollector(registry=self._registry)
+        self._process = ProcessCollector(registry=None)
         clock.call_later(SAMPLE_S, self._sample)
 
     def attach(self, group: Group, connections: Sized) -> None:
@@ -113,19 +105,17 @@ class Metrics(Collector):
             "samples": list(self._samples),
         }
 
-    def exposition(self) -> bytes:
-        return generate_latest(self._registry)
-
-    def collect(self) -> Iterator[Metric]:
-        yield GaugeMetricFamily("paxos_healthy", "1 if /health passes.", not self.trouble())
+    def collect(self) -> Iterator[core.Metric]:
+        yield from self._process.collect()
+        yield core.GaugeMetricFamily("paxos_healthy", "1 if /health passes.", not self.trouble())
         for kind, meaning in _HISTOGRAMS.items():
             yield self._histograms[kind].family(f"paxos_{kind}_duration_seconds", meaning)
         if self._group is None:
             return
         counts = self._group.counts()
         for name, meaning in _COUNTERS.items():
-            yield CounterMetricFamily(f"paxos_{name}", meaning, counts[name])
-        reads = CounterMetricFamily("paxos_reads", "Reads, by how they went.", labels=["path"])
+            yield core.CounterMetricFamily(f"paxos_{name}", meaning, counts[name])
+        reads = core.CounterMetricFamily("paxos_reads", "Reads, by how they went.", labels=["path"])
         for path in ("local", "quorum", "stale"):
             reads.add_metric([path], counts[f"{path}_reads"])
         yield reads
@@ -138,13 +128,13 @@ class Metrics(Collector):
             ("connections", "Connections from clients.", len(self._connections)),
             ("watchers", "Watches and other requests that wait.", counts["watchers"]),
         ):
-            yield GaugeMetricFamily(f"paxos_{name}", meaning, value)
+            yield core.GaugeMetricFamily(f"paxos_{name}", meaning, value)
         for name, meaning, field in (
             ("reachable", "1 if the member answers this node.", "reachable"),
             ("lease", "1 if the member holds its read lease.", "local_reads"),
             ("lag_slots", "How far the member is behind the furthest one.", "lag"),
         ):
-            family = GaugeMetricFamily(f"paxos_member_{name}", meaning, labels=["member"])
+            family = core.GaugeMetricFamily(f"paxos_member_{name}", meaning, labels=["member"])
             # While a lost disk is replaced, two members share a name. The newer one is last.
             for member, value in {each["name"]: each[field] for each in status["members"]}.items():
                 family.add_metric([member], value)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from importlib.resources import files
 from urllib.parse import urlsplit
 
-from prometheus_client import CONTENT_TYPE_LATEST
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from paxos import errors
 from paxos.formats.address import parse_address
@@ -35,10 +35,11 @@ _PAGE_POLICY = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
     "connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 }
+_FOLDER = files("paxos.fronts.http") / "static"
 _STATIC = {
-    "/": ("index.html", "text/html"),
-    "/page.css": ("page.css", "text/css"),
-    "/page.js": ("page.js", "text/javascript"),
+    "/": ((_FOLDER / "index.html").read_bytes(), "text/html; charset=utf-8"),
+    "/page.css": ((_FOLDER / "page.css").read_bytes(), "text/css; charset=utf-8"),
+    "/page.js": ((_FOLDER / "page.js").read_bytes(), "text/javascript; charset=utf-8"),
 }
 
 
@@ -52,11 +53,6 @@ class Site:
         self._secure, self._metrics, self._client = secure, metrics, client
         self._documents = Documents()
         self._names = {"localhost", parse_address(address).host.lower()}
-        folder = files("paxos.fronts.http") / "static"
-        self._static = {
-            path: ((folder / name).read_bytes(), f"{kind}; charset=utf-8")
-            for path, (name, kind) in _STATIC.items()
-        }
 
     async def answer(self, request: Request) -> None:
         request.set_headers(_INERT)
@@ -79,7 +75,7 @@ class Site:
                 raise Refusal(404, "this cluster runs its own state machine, not documents")
             await self._documents.answer(request, self._client(permit), path[len("/docs/") :])
             return
-        if path not in (*self._static, "/health", "/metrics", "/status"):
+        if path not in (*_STATIC, "/health", "/metrics", "/status"):
             raise Refusal(404, "there are only /, /docs/KEY, /health, /metrics and /status")
         request.require_method("GET", "HEAD")
         if path == "/health":
@@ -88,12 +84,12 @@ class Site:
             else:
                 await request.reply_json({"healthy": True})
         elif path == "/metrics":
-            await request.reply(self._metrics.exposition(), CONTENT_TYPE_LATEST)
+            await request.reply(generate_latest(self._metrics), CONTENT_TYPE_LATEST)
         elif path == "/status":
             await request.reply_json(self._metrics.status() | {"prefix": permit.prefix})
         else:
             request.set_headers(_PAGE_POLICY)
-            await request.reply(*self._static[path])
+            await request.reply(*_STATIC[path])
 
     def _refuse_other_sites(self, request: Request, path: str) -> None:
         """Any page that a browser shows can reach loopback, and use the browser's certificate."""
