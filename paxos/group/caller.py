@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from attrs import define
 
@@ -14,7 +14,8 @@ Observer = Callable[[float, int], object]  # Takes a duration, and how many requ
 Trouble = Callable[..., str | None]
 
 
-class Entry(NamedTuple):
+@define
+class Entry:
     """One client's numbered writes, encoded for the log."""
 
     payload: bytes

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from paxos.errors import InvalidRequest, PaxosError, Unavailable
 from paxos.formats.client import CHANGING_VERBS
@@ -39,7 +38,7 @@ class Group:
             **{verb: partial(self._change_membership, verb) for verb in CHANGING_VERBS},
             **Maintenance(replica, identity).verbs,
         }
-        self.elections = replica.elections
+        self.status, self.elections = replica.status, replica.elections
         self.on_read: Observer = lambda took_s, count: None  # Fronts answer reads, so they call it.
 
         # The busy paths are the parts' own methods, since a wrapper would cost a call per frame.
@@ -86,9 +85,6 @@ class Group:
         if replica.log.stalled_s() > STALLED_DISK_S:
             return f"this node's disk has been syncing for {replica.log.stalled_s():.0f} s"
         return None
-
-    def status(self) -> dict[str, Any]:
-        return self._replica.status()
 
     def counts(self) -> Counter[str]:
         """The replica's counters, the last slot that it applied, and the number of long polls."""

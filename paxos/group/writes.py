@@ -41,7 +41,7 @@ class WritesInFlight:
         self._writes: dict[_Write, None] = {}
         self._requests = self._bytes = 0
         self._queue: dict[Caller, None] = {}  # Callers that wait for room, in order.
-        self.on_answered: Observer = lambda took_s, count: None
+        self.on_answered: Observer | None = None
         replica.executor.on_results = self._applied
         replica.on_new_leader.append(self._new_leader)
 
@@ -102,7 +102,8 @@ class WritesInFlight:
                 write.caller.refuse(numbers, "the client's record is gone", proposed=True)
             else:
                 write.caller.answer(rows)
-                self.on_answered(self._clock.now() - write.arrived_at, len(rows))
+                if self.on_answered:
+                    self.on_answered(self._clock.now() - write.arrived_at, len(rows))
             self._finish(write)
 
     def _finish(self, write: _Write) -> None:

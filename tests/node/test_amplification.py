@@ -36,10 +36,10 @@ def test_no_room_is_made_for_arrays_that_are_not_there(decode):
 def test_a_heavy_frame_is_divided_in_order():
     writes = [[number, BULK] for number in range(1, 11)]
     screen = Screen(DocumentStore(), Permit("admin", ""))
-    _, _, entries, _ = screen(pack(["write", b"c" * 28, 1, writes]))
-    assert [numbers for _, numbers, _ in entries] == [[1, 2, 3, 4], [5, 6, 7, 8], [9, 10]]
-    assert [weight for _, _, weight in entries] == [4000, 4000, 2000]
-    assert [each for entry, _, _ in entries for each in unpack(entry)[3]] == writes
+    entries = screen.check(pack(["write", b"c" * 28, 1, writes])).passed
+    assert [entry.numbers for entry in entries] == [[1, 2, 3, 4], [5, 6, 7, 8], [9, 10]]
+    assert [entry.weight for entry in entries] == [4000, 4000, 2000]
+    assert [each for entry in entries for each in unpack(entry.payload)[3]] == writes
 
 
 def test_the_journal_of_a_large_batch_is_stored_and_trimmed_in_parts(tmp_path):

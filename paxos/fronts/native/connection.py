@@ -40,8 +40,6 @@ _pack = msgpack.Packer().pack
 class ClientProtocol(FramedProtocol):
     """Takes a client's frames to the group, as its `Caller`, and sends back the answers."""
 
-    _screen: Screen
-
     def __init__(
         self, group: Group, worker: Worker, scheduler: Scheduler, permit: Permit | None = None
     ) -> None:
@@ -50,7 +48,7 @@ class ClientProtocol(FramedProtocol):
         self._group, self._clock = group, group.clock
         self._worker, self._scheduler = worker, scheduler
         self._given_permit = permit
-        self._greeted = False
+        self._screen: Screen | None = None  # until the client has said hello
         self._held: bytes | None = None  # a frame that is not yet taken on
         self._screened: Screened | None = None
         self._screening = False
@@ -76,7 +74,7 @@ class ClientProtocol(FramedProtocol):
     # Taking requests
 
     def frame_received(self, payload: bytes) -> None:
-        if not self._greeted:
+        if self._screen is None:
             self._greet(unpack(proved(payload)))
         else:
             self._held = payload
@@ -97,7 +95,6 @@ class ClientProtocol(FramedProtocol):
             self._dismiss(Forbidden(str(error)))
             return
         self._screen = Screen(self._group.machine, permit)
-        self._greeted = True
         self._scheduler.connections[self] = None
         self.max_frame_bytes = limits.MAX_FRAME_BYTES
         self.send_frame(WELCOME)
@@ -113,10 +110,10 @@ class ClientProtocol(FramedProtocol):
         if scheduler.slice_left_s > 0:
             now = self._clock.now
             began = now()
-            if self._held is not None and not self._screening:
+            if self._held is not None and self._screen and not self._screening:
                 self.moved_at = began
-                self._take(self._held, began)
-            if self.ready:
+                self._take(self._held, self._screen, began)
+            if self.ready and not self.backlogged:
                 self._answer_reads(began + scheduler.slice_left_s)
             scheduler.spend(now() - began)
         else:
@@ -139,18 +136,19 @@ class ClientProtocol(FramedProtocol):
             if self.paused:
                 self.resume_reading()
 
-    def _take(self, payload: bytes, now: float) -> None:
-        if self._screened is None:
+    def _take(self, payload: bytes, screen: Screen, now: float) -> None:
+        screened = self._screened
+        if screened is None:
             if len(payload) > LARGE_FRAME_BYTES:
                 self._screening = True
-                self._worker.run(partial(self._screen, payload), self._screened_on_worker)
+                self._worker.run(partial(screen.check, payload), self._screened_on_worker)
                 return
-            self._screened = self._screen(payload)
-        kind, head, passed, rejected = self._screened
+            screened = self._screened = screen.check(payload)
+        kind, head, passed = screened.kind, screened.head, screened.passed
         if kind == "write" and passed and not self._group.admit(self):
             return
         self._held = self._screened = None
-        if rejected:
+        if rejected := screened.rejected:
             self._owed += len(rejected)
             self.answer(rejected)
         if kind == "write":
@@ -198,8 +196,6 @@ class ClientProtocol(FramedProtocol):
 
     def _answer_reads(self, until: float) -> None:
         """Fill one frame at most, so that a client which does not read costs little memory."""
-        if self.backlogged:
-            return
         query, now, ready = self._group.query, self._clock.now, self.ready
         rows: list[bytes] = []
         size = 0

@@ -1,7 +1,9 @@
 """Everything that can be decided about a frame from its text alone, so on any thread."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
+
+from attrs import define
 
 from paxos import limits
 from paxos.errors import Forbidden
@@ -14,7 +16,8 @@ from paxos.machine.failures import failure
 from paxos.tls import UNRESTRICTED, Permit
 
 
-class Screened(NamedTuple):
+@define
+class Screened:
     """A frame, sorted into what may go on to the group and what is answered at once."""
 
     kind: str  # "read", "write" (registrations too), "admin" or "malformed".
@@ -34,29 +37,26 @@ class Screen:
         self._check_command = check_command(machine, permit)
         self._weight = machine.weight
 
-    def __call__(self, payload: bytes) -> Screened:
+    def check(self, payload: bytes) -> Screened:
         try:
             message = parse_request(payload)
         except FrameError as error:
             return Screened("malformed", str(error), [], [])
         kind, head = message[0], message[1]
         if kind == "read":
-            return Screened(kind, head, *_sift(message[2], self._check_query))
+            return _sift(kind, head, message[2], self._check_query)
         if kind == "write":
-            passed, rejected = _sift(message[3], self._check_command)
-            runs = self._divide(passed)
-            if not rejected and len(runs) == 1:
-                return Screened(kind, head, [Entry(payload, *runs[0])], rejected)
-            # Parsed again, since a check may have changed the commands in `message`.
-            sent = dict(parse_request(payload)[3]) if runs else {}
-            try:
-                entries = [
-                    Entry(pack([*message[:3], [(n, sent[n]) for n in numbers]]), numbers, weight)
-                    for numbers, weight in runs
-                ]
-            except ValueError:  # msgpack reads one level more than it writes
-                return Screened("malformed", "a command is nested too deeply", [], [])
-            return Screened(kind, head, entries, rejected)
+            screened = _sift(kind, head, message[3], self._check_command)
+            screened.passed = entries = self._divide(payload, screened.passed)
+            if entries and (screened.rejected or len(entries) > 1):
+                # Parsed again, since a check may have changed the commands in `message`.
+                sent = dict(parse_request(payload)[3])
+                try:
+                    for entry in entries:
+                        entry.payload = pack([*message[:3], [(n, sent[n]) for n in entry.numbers]])
+                except ValueError:  # msgpack reads one level more than it writes
+                    return Screened("malformed", "a command is nested too deeply", [], [])
+            return screened
         number = REGISTRATION if kind == "register" else head
         try:
             if kind == "register":
@@ -67,12 +67,12 @@ class Screen:
         except Forbidden as error:
             return Screened(kind, None, [], [[number, error.code, error.detail]])
 
-    def _divide(self, requests: list[Any]) -> list[tuple[list[int], int]]:
-        """Runs of numbers that each fit a slot, with their weights.
+    def _divide(self, payload: bytes, requests: list[Any]) -> list[Entry]:
+        """Entries that each fit a slot. Each starts out with the whole frame's payload.
 
         A short command can change a great deal, so bytes alone do not bound the work in a slot.
         """
-        runs = []
+        entries = []
         run: list[int] = []
         total, weigh = 0, self._weight
         for number, command in requests:
@@ -84,16 +84,16 @@ class Screen:
                 weight = 0
             if weight:
                 if run and total + weight > limits.MAX_SLOT_WEIGHT:
-                    runs.append((run, total))
+                    entries.append(Entry(payload, run, total))
                     run, total = [], 0
                 total += weight
             run.append(number)
         if run:
-            runs.append((run, total))
-        return runs
+            entries.append(Entry(payload, run, total))
+        return entries
 
 
-def _sift(requests: list[Any], check: Callable[[Any], object]) -> tuple[list[Any], list[Any]]:
+def _sift(kind: str, head: Any, requests: list[Any], check: Callable[[Any], object]) -> Screened:
     passed, rejected = [], []
     for request in requests:
         try:
@@ -102,4 +102,4 @@ def _sift(requests: list[Any], check: Callable[[Any], object]) -> tuple[list[Any
             rejected.append([request[0], *failure(error)])
         else:
             passed.append(request)
-    return passed, rejected
+    return Screened(kind, head, passed, rejected)
