@@ -30,8 +30,8 @@ def demo(story: Story) -> None:
         save("red")
         tap.read("c", "colour")
 
-        term_ms = a.replica.timing.term_s * 1000
-        story.chapter(f"c is cut off. A write waits out its lease of {term_ms:.0f} ms")
+        lease_ms = a.paxos.timing.lease_s * 1000
+        story.chapter(f"c is cut off. A write waits out its lease of {lease_ms:.0f} ms")
         tap.lose = lambda letter: "c" in (letter.sender, letter.to)
         save("green")
 
@@ -44,7 +44,7 @@ def demo(story: Story) -> None:
 
         story.chapter("The network heals")
         tap.lose = lambda letter: False
-        cluster.wait(c.replica.reads.leased)
+        cluster.wait(c.paxos.reads.leased)
         story.note("c", "holds a lease again")
         tap.read("c", "colour", "stale")
         tap.read("c", "colour", "current")

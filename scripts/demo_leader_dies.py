@@ -24,7 +24,7 @@ def demo(story: Story) -> None:
         cluster.run(0.1)
 
         story.chapter("The network fails: x reaches nobody, and y only b")
-        hole = a.replica.acceptor.top + 1
+        hole = a.paxos.acceptor.top + 1
         tap.lose = lambda letter: (
             isinstance(letter.message, Accepted)
             or (

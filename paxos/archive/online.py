@@ -17,7 +17,7 @@ POLL_S = 0.05
 
 
 class Held:
-    """A snapshot that one replica holds for us. node/maintenance.py is the other side."""
+    """A snapshot that one replica holds for us. group/maintenance.py is the other side."""
 
     def __init__(self, db: Client, token: bytes, at_once: bool = False) -> None:
         self._db, self._token = db, token

@@ -21,11 +21,7 @@ def _poll_until_ready(db: Client, wait_s: float) -> dict[str, Any]:
     while time.monotonic() < deadline:
         with suppress(Unavailable):
             report = db.status()
-            if (
-                report["leader"]
-                and report.get("settled", True)
-                and all(map(is_ready, report["members"]))
-            ):
+            if report["leader"] and report["settled"] and all(map(is_ready, report["members"])):
                 return report
         time.sleep(POLL_S)
     return db.status()
@@ -54,6 +50,15 @@ def _print_members(report: dict[str, Any]) -> None:
     )
 
 
+def _print_status(report: dict[str, Any]) -> None:
+    _print_members(report)
+    version, members = report["version"], report["members"]
+    waiting = [each["name"] for each in members if (each["supports"] or 0) <= version]
+    rising = len(waiting) < len(members) and waiting
+    wait = f"; it rises once these are upgraded and running: {', '.join(waiting)}" if rising else ""
+    click.echo(f"\nCluster version {version}{wait}")
+
+
 @click.command()
 @click.option(
     "--wait",
@@ -73,13 +78,13 @@ def status(db: Client, wait: float | None, as_json: bool) -> None:
       paxos status --json
     """
     report = _poll_until_ready(db, wait or 0)
-    (print_json if as_json else _print_members)(report)
+    (print_json if as_json else _print_status)(report)
     if report["leader"] is None:
         raise failure(Unavailable("there is no leader"), "start a majority of the voters")
     late = [member["name"] for member in report["members"] if not is_ready(member)]
     if wait is not None and late:
         raise failure(Unavailable(f"not ready: {', '.join(late)}"), "see the log of each")
-    if wait is not None and not report.get("settled", True):
+    if wait is not None and not report["settled"]:
         raise failure(Unavailable("the last change of voters is not yet durable"), "wait longer")
 
 

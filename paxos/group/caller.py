@@ -12,6 +12,8 @@ Done = Callable[[PaxosError | None, Any], object]  # Takes an error, or None and
 Observer = Callable[[float, int], object]  # Takes a duration, and how many requests took that long.
 # Why a request should go to another node, if it should. It may be told how long that has waited.
 Trouble = Callable[..., str | None]
+# Why a checked request cannot be taken, if it cannot. Unavailable means that another node may.
+Gate = Callable[[Any], PaxosError | None]
 
 
 @define

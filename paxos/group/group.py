@@ -6,7 +6,7 @@ from functools import partial
 
 from paxos.errors import InvalidRequest, PaxosError, Unavailable
 from paxos.formats.client import CHANGING_VERBS
-from paxos.group.caller import Done, Observer
+from paxos.group.caller import Done, Gate, Observer
 from paxos.group.maintenance import AdminVerb, Maintenance
 from paxos.group.reads import Polls, ReadGate
 from paxos.group.ticker import Ticker
@@ -59,6 +59,16 @@ class Group:
                 self._verbs[verb](argument, done)
             except PaxosError as error:
                 done(error, None)
+
+    def version_gate(self) -> Gate | None:
+        """While the cluster's version is below this release's, each request must pass this."""
+        paxos = self._replica.paxos
+        version = paxos.membership.version
+        if version == self._replica.executor.newest or self.machine is None:
+            return None
+        # Only a linearizable read of the version shows that no other node has taken the request.
+        current = paxos.reads.leased() and not paxos.reads.blocker([])
+        return partial(_gate, self.machine, version, InvalidRequest if current else Unavailable)
 
     def refusal(self) -> str | None:
         """Why this node serves no data, if it does not."""
@@ -117,3 +127,14 @@ class Group:
         if not isinstance(name, str):
             raise InvalidRequest(f"{verb} takes a member's name")
         self._replica.admission.request(verb, name, lambda error: done(error, None))
+
+
+def _gate(
+    machine: StateMachine, version: int, kind: type[PaxosError], request: Any
+) -> PaxosError | None:
+    if (needed := machine.needs(request)) <= version:
+        return None
+    return kind(
+        f"this needs cluster version {needed}, and the cluster is at {version}: the version rises "
+        "once every member runs a release that supports it, which `paxos status` shows"
+    )

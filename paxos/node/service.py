@@ -13,6 +13,7 @@ from twisted.python.failure import Failure
 
 from paxos.documents.store import DocumentStore
 from paxos.errors import StartError, Unavailable
+from paxos.formats.versions import VersionError
 from paxos.machine.base import StateMachine
 from paxos.net.clock import SteadyClock
 from paxos.net.tcp import TcpNetwork
@@ -95,7 +96,7 @@ class NodeService(Service):
             self._fail(damage)
         except Exception as error:
             self._close()
-            if isinstance(error, FolderError | OSError):
+            if isinstance(error, FolderError | VersionError | OSError):
                 raise StartError(str(error)) from None
             raise
 
@@ -189,7 +190,7 @@ class NodeService(Service):
 
     def _give_up(self, error: Exception) -> None:
         self._close()
-        if isinstance(error, StartError | FolderError | OSError):
+        if isinstance(error, StartError | FolderError | VersionError | OSError):
             log.critical("The node has stopped: {why}", why=error)
         else:
             log.failure("The node has stopped on an unexpected error", Failure(error))

@@ -10,6 +10,16 @@ import msgpack
 from paxos.consensus import messages
 from paxos.consensus.ballot import NO_OP, Ballot
 
+REPLIES = (
+    messages.Promise,
+    messages.Accepted,
+    messages.Nack,
+    messages.PreVoted,
+    messages.Grant,
+    messages.Invalidated,
+    messages.Hurry,
+)
+
 
 class Story:
     def __init__(self) -> None:
@@ -35,7 +45,7 @@ class Story:
         width = max(map(len, self._cast))
         colour = "red" if lost or isinstance(message, messages.Nack) else None
         click.secho(f"    {sender:>{width}} -> {to:<{width}}  {text}", fg=colour)
-        arrow = "-x" if lost else "-->>" if isinstance(message, messages.Reply) else "->>"
+        arrow = "-x" if lost else "-->>" if isinstance(message, REPLIES) else "->>"
         self._diagram.append(f"{sender}{arrow}{to}: {_escaped(text)}")
 
     def diagram(self) -> str:

@@ -20,7 +20,9 @@ class Wiretap:
         self._story, self._cluster = story, cluster
         story.cast(["client", *cluster.hosts])
         story.show_value = show_batch
-        story.show_node = lambda identity: cluster.hosts_by_id[identity].name
+        story.show_node = lambda identity: next(
+            name for name, host in cluster.hosts.items() if host.identity == identity
+        )
         cluster.mail.hold(action=self._pass_on)
 
     def _pass_on(self, letter: Letter) -> bool:

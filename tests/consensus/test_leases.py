@@ -8,7 +8,7 @@ from paxos.consensus.ballot import Ballot
 from paxos.consensus.coordinator import Coordinator
 from paxos.consensus.election import Election
 from paxos.consensus.grantor import Grantor
-from paxos.consensus.messages import Accepted, Grant, Invalidated, LeaseRequest
+from paxos.consensus.messages import Accepted, Grant, Invalidated, LeaseRequest, Report
 from paxos.consensus.proposer import Proposer
 from paxos.consensus.roster import Roster
 from paxos.consensus.timing import Timing
@@ -76,9 +76,9 @@ def coordinator():
 def test_a_lease_needs_a_majority_and_runs_from_the_request(coordinator):
     tag = coordinator.request(0.2, now=1).tag
     for voter in ("a", "stranger"):
-        coordinator.handle_grant(voter, Grant(tag, 0.2, 0, 0))
+        coordinator.handle_grant(voter, Grant(tag, 0.2, 0, Report()))
     assert not coordinator.leased(1)
-    coordinator.handle_grant("b", Grant(tag, 0.2, 0, 0))
+    coordinator.handle_grant("b", Grant(tag, 0.2, 0, Report()))
     assert coordinator.leased(1.189)
     assert not coordinator.leased(1.191)
 
@@ -86,7 +86,7 @@ def test_a_lease_needs_a_majority_and_runs_from_the_request(coordinator):
 def test_a_grant_is_usable_only_through_its_floor(coordinator):
     tag = coordinator.request(0.2, now=0).tag
     for voter in "ab":
-        coordinator.handle_grant(voter, Grant(tag, 0.2, 0, floor=5))
+        coordinator.handle_grant(voter, Grant(tag, 0.2, 5, Report()))
     coordinator.advance(4, VOTERS)
     assert (coordinator.leased(0), coordinator.confirmed_round) == (False, 0)
     coordinator.advance(5, VOTERS)
@@ -97,14 +97,14 @@ def test_a_grant_meant_for_an_earlier_life_is_ignored(coordinator):
     tag = Coordinator(VOTERS, 0, Random(1)).request(0.2, now=0).tag
     coordinator.request(0.2, now=0)
     for voter in VOTERS:
-        coordinator.handle_grant(voter, Grant(tag, 0.2, 0, 0))
+        coordinator.handle_grant(voter, Grant(tag, 0.2, 0, Report()))
     assert not coordinator.leased(0)
 
 
 def test_a_lease_is_counted_again_among_new_voters(coordinator):
     tag = coordinator.request(0.2, now=0).tag
     for voter in "ab":
-        coordinator.handle_grant(voter, Grant(tag, 0.2, 0, 0))
+        coordinator.handle_grant(voter, Grant(tag, 0.2, 0, Report()))
     coordinator.advance(1, (*VOTERS, "d"))
     assert not coordinator.leased(0)
 

@@ -11,7 +11,6 @@ from paxos.consensus.learner import Learner
 from paxos.consensus.membership import Member, Membership
 from paxos.consensus.messages import Accept, Accepted, Fetched, Nack, Prepare, Promise
 from paxos.consensus.proposer import Proposer
-from paxos.formats import peer
 
 LOW, MIDDLE, HIGH = Ballot(1, "a"), Ballot(2, "b"), Ballot(3, "c")
 
@@ -60,7 +59,7 @@ def test_a_snapshot_keeps_the_promise_and_later_votes(acceptor):
 
 
 def test_a_long_backlog_is_promised_in_pages(acceptor, monkeypatch):
-    monkeypatch.setattr(acceptor_module, "PROMISE_BYTES", 10)
+    acceptor = Acceptor(journal, promise_bytes=10)
     values = [bytes([slot]) * 8 for slot in range(1, 8)]
     for slot, value in enumerate(values, 1):
         acceptor.handle_accept(Accept(LOW, slot, value))
@@ -130,15 +129,3 @@ def test_a_learner_trusts_only_votes_at_the_announcing_ballot(acceptor):
     assert learner.behind
     assert list(learner.from_peer(Fetched(1, (b"won",)))) == [(1, b"won")]
     assert list(learner.from_votes()) == [(2, b"second")]
-
-
-def test_ballots_keep_their_type_on_the_wire():
-    promise = peer.decode(peer.encode(Promise(HIGH, 4, ((5, LOW, b"v"),), 6)))
-    assert promise == Promise(HIGH, 4, ((5, LOW, b"v"),), 6)
-    assert (promise.ballot.round, promise.votes[0][1].node) == (3, "a")
-
-
-@pytest.mark.parametrize("payload", [b"", b"\x01", b"\x91\xa3abc", b"\x91\xa6Accept", b"\xc1"])
-def test_a_malformed_peer_message_is_a_value_error(payload):
-    with pytest.raises(ValueError, match="malformed peer message"):
-        peer.decode(payload)

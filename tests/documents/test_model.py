@@ -7,8 +7,9 @@ import pytest
 
 from paxos import Compacted, Conflict, NotFound
 from paxos.client.documents import Document
-from paxos.documents import changes, selectors
+from paxos.documents import selectors
 from paxos.documents.store import DocumentStore
+from paxos.tuning import Tuning
 from support.machines import Copy
 
 KEYS = ["a", "a\0", "a/1", "a/2", "a/é", "ab", "b", "b/1", "\U0010ffff", "z" * 500]
@@ -120,11 +121,10 @@ def inspect(random, db, model):
 
 @pytest.mark.parametrize("versions", [0, 3, 20, 100, 10_000])
 @pytest.mark.parametrize("seed", range(2))
-def test_the_store_agrees_with_the_model(
-    store, db, small_pages, tmp_path, monkeypatch, seed, versions
-):
+def test_the_store_agrees_with_the_model(store, db, small_pages, tmp_path, seed, versions):
     if seed:
-        monkeypatch.setattr(changes, "RUN_CHANGES", 3)
+        store.tuning = Tuning(run_changes=3)
+        store.restart()
     random, model = Random(f"{seed} {versions}"), Model()
     db.set_retention(versions=versions)
     for step in range(300):
@@ -143,7 +143,7 @@ def test_the_store_agrees_with_the_model(
     assert KEYS[-1] not in repr(store.contents())
 
     # A replica that never checkpointed, restarted or answered a query is the same.
-    other = Copy(tmp_path / "other", DocumentStore)
+    other = Copy(tmp_path / "other", DocumentStore, store.tuning)
     for slot, batch in enumerate(store.log, 1):
         other.executor.apply(slot, batch)
     assert other.contents() == store.contents()

@@ -5,6 +5,7 @@ import pytest
 
 from paxos import CommandFailed, Conflict, InvalidRequest, PaxosError, Unavailable, limits
 from paxos.errors import UnknownClient
+from paxos.formats.entries import Batch
 from paxos.machine.base import StateMachine
 from paxos.machine.executor import Executor
 from paxos.storage.disk import Damage
@@ -199,7 +200,7 @@ def test_a_restore_forgets_clients_once(copy):
 def test_a_witness_keeps_only_its_place_and_the_membership(copy):
     witness = Executor(copy.state, None)
     witness.load("cluster", 0)
-    witness.apply(1, witness.pack(1.0, [msgpack.packb(["register", b"n"])]))
+    witness.apply(1, msgpack.packb(Batch(1.0, [msgpack.packb(["register", b"n"])], 0.0)))
     witness.membership = b"members"
     witness.flush()
     again = Executor(copy.state, None)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import tracemalloc
+from functools import partial
 
 import pytest
 
@@ -22,7 +23,9 @@ from support.waiting import wait_until
 BULK = ["transact", {}, [["save", str(n), b"\x01"] for n in range(1000)]]
 
 
-@pytest.mark.parametrize("decode", [check_value, parse_request, Greeting.decode, peer.decode])
+@pytest.mark.parametrize(
+    "decode", [check_value, parse_request, Greeting.decode, partial(peer.decode, knows=bool)]
+)
 def test_no_room_is_made_for_arrays_that_are_not_there(decode):
     payload = (b"\xdc\x0f\xff" * 1000).ljust(4096, b"\0")
     tracemalloc.start()

@@ -9,9 +9,10 @@ from twisted.internet.testing import StringTransport
 from paxos.consensus.ballot import Ballot
 from paxos.consensus.messages import Released
 from paxos.formats.frames import frame, pack
-from paxos.formats.peer import encode
+from paxos.formats.peer import KEEPALIVE, encode
 from paxos.limits import HANDSHAKE_S, MAX_HANDSHAKES, MAX_PEER_BACKLOG_BYTES
-from paxos.net.links import KEEPALIVE, SILENT_TICKS, AcceptorProtocol, ProposerProtocol
+from paxos.net.links import SILENT_TICKS
+from paxos.net.roles import AcceptorProtocol, ProposerProtocol
 from paxos.node.port import Port
 
 REQUEST = Released(Ballot(1, "a"), 7)
@@ -23,32 +24,33 @@ def connected(protocol):
 
 
 def test_a_link_lives_on_any_bytes_and_ends_on_silence():
-    peers = Mock()
-    link = connected(AcceptorProtocol(peers, "a"))
+    replica = Mock()
+    link = connected(AcceptorProtocol(replica, "a", Mock()))
     for byte in frame(encode(REQUEST)):
         link.dataReceived(bytes([byte]))
         link.tick()
-    peers.replica.hearing.assert_called_with("a")
-    peers.replica.receive.assert_called_once_with("a", REQUEST)
+    replica.paxos.hearing.assert_called_with("a")
+    handler = replica.paxos.handle_released
+    replica.turn.run.assert_called_once_with(replica.receive, handler, "a", REQUEST)
     assert not link.closed and link.transport.value().startswith(frame(KEEPALIVE))
     for _ in range(SILENT_TICKS):
         link.tick()
     assert link.closed
 
 
-@pytest.mark.parametrize("payload", [encode(REQUEST), b"\xc1", pack(["Accepted"]), pack(3)])
+@pytest.mark.parametrize("payload", [encode(REQUEST), b"\xc1", pack([4]), pack(3)])
 def test_a_malformed_or_misplaced_message_ends_only_the_link(payload):
-    peers = Mock()
-    link = connected(ProposerProtocol(peers, "a"))
+    replica = Mock()
+    link = connected(ProposerProtocol(replica, "a", Mock()))
     link.dataReceived(frame(payload))
-    assert link.closed and not peers.replica.receive.called
+    assert link.closed and not replica.turn.run.called
 
 
 def test_a_peer_that_does_not_read_is_dropped():
     class Clogged(ProposerProtocol):
         backlog_bytes = MAX_PEER_BACKLOG_BYTES + 1
 
-    link = connected(Clogged(Mock(), "a"))
+    link = connected(Clogged(Mock(), "a", Mock()))
     link.send(frame(encode(REQUEST)))
     assert link.closed and not link.transport.value()
 
@@ -63,8 +65,8 @@ def port():
 def test_idle_connections_make_room_and_then_time_out(port):
     first, *rest = (connected(port.accept()) for _ in range(MAX_HANDSHAKES + 1))
     assert first.closed and not any(each.closed for each in rest)
-    port.node.server.protocol.return_value = AcceptorProtocol(Mock(), "a")
-    port.node.server.protocol.return_value.frame_received = Mock()
+    port.node.client_protocol.return_value = AcceptorProtocol(Mock(), "a", Mock())
+    port.node.client_protocol.return_value.frame_received = Mock()
     client = rest.pop()
     client.dataReceived(frame(pack(["hello", 1])))
     port.clock.advance(HANDSHAKE_S)
@@ -72,6 +74,6 @@ def test_idle_connections_make_room_and_then_time_out(port):
 
 
 def test_an_exception_behind_a_connection_stops_the_node(port):
-    port.node.server.protocol.side_effect = error = RuntimeError("a broken invariant")
+    port.node.client_protocol.side_effect = error = RuntimeError("a broken invariant")
     connected(port.accept()).dataReceived(frame(pack(["hello", 1])))
     port.fail.assert_called_once_with(error)

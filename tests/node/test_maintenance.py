@@ -15,8 +15,7 @@ def test_a_snapshot_is_held_while_it_is_used_and_no_longer(tmp_path):
     replica = SimpleNamespace(
         executor=copy.executor,
         state=copy.state,
-        later=clock.callLater,
-        clock=SimpleNamespace(now=clock.seconds),
+        turn=SimpleNamespace(now=clock.seconds, later=clock.callLater),
     )
     verbs = Maintenance(replica, Identity("1f", "a", "full", "m:M")).verbs
 

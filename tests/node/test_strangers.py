@@ -40,11 +40,12 @@ def test_malformed_messages_and_members_cost_only_their_connection(cluster):
     stranger = Member("1234", "x", address, "full", False)
     voter = evolve(stranger, voting=True)
     payloads = [
-        msgpack.packb([name, *(random.choice(ODD) for _ in fields(kind))])
-        for name, kind in peer._TYPES.items()
+        msgpack.packb([tag, *(random.choice(ODD) for _ in fields(kind))])
+        for tag, kind in peer.KINDS.items()
         for _ in range(10)
     ]
     entries = (b"", b"\xc1", pack(["write"]), pack(["mark", 5]), pack(["register", b"short"]))
+    entries += (pack(["due", ["a later verb"]]), pack(["a later entry"]))
     payloads += [peer.encode(Forward(((entry, 0),), True)) for entry in entries]
     unfit = [("1", "x", "nowhere"), ("1", "x\ny", address), ("1" * 5000, "x", address)]
     payloads += [
@@ -53,8 +54,10 @@ def test_malformed_messages_and_members_cost_only_their_connection(cluster):
     payloads += [peer.encode(ChangeRequest("admit", ("1", "x", address, "half", False), True))]
 
     slot = cluster.members()[leader.name]["applied"] + 1
+    later = [pack([0.0, [entry], 0.0]) for entry in entries[-2:]]
+    later.append(b"M" + pack([[astuple(voter)], [], 2]))
     lies = [Prepare(Ballot(2**63 - 1, "1234"), 1), Fetched(slot, (b"\xc1",))]
-    for value in (b"\xc1", b"M", b"M" + pack([[], []]), pack([0.0, [b"\xc1"], 0.0])):
+    for value in (b"\xc1", b"M", b"M" + pack([[], []]), pack([0.0, [b"\xc1"], 0.0]), *later):
         lies.append(Accept(Ballot(50, "1234"), slot, value, slot))
     lies.append(Accept(Ballot(50, "1234"), 2**40, b"", slot))
     lies.append(Accept(Ballot(50, "1234"), slot, b"M" + pack([[astuple(voter)], 7]), slot))

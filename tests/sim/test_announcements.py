@@ -3,16 +3,19 @@
 import pytest
 
 from paxos.client.operation import Read
+from paxos.consensus.announcer import ANNOUNCE_S
 from paxos.consensus.messages import Fetch, Heartbeat, Released
 from paxos.consensus.timing import Timing
-from paxos.replica.announcements import ANNOUNCE_S, EAGER_TICKS
-from support.stories import MOMENT_S, TERM_S, Writer, applied, save, story
+from paxos.tuning import PRODUCTION
+from support.stories import LEASE_S, MOMENT_S, Writer, applied, save, story
 
 
 @pytest.fixture
 def cluster():
     with story(3) as cluster:
-        cluster.run(EAGER_TICKS * Timing().heartbeat_s)  # Setting up has hurried every node.
+        cluster.run(
+            PRODUCTION.eager_ticks * Timing().heartbeat_s
+        )  # Setting up has hurried every node.
         cluster.network.latency_s = ANNOUNCE_S / 100
         for host in cluster.hosts.values():
             host.sync_s = ANNOUNCE_S / 100
@@ -59,7 +62,7 @@ def test_a_watcher_keeps_its_node_eager(cluster):
     revision = cluster.finish(cluster.via["c"].read("k")).revision
     task = cluster.via["c"].call(Read(("watch", "k", revision), patient=True))
     cluster.mail.rules.clear()
-    cluster.run(2 * TERM_S)
+    cluster.run(2 * LEASE_S)
     cluster.mail.drop(Heartbeat)
     save(cluster, "a", "new")
     assert is_prompt(cluster, task)

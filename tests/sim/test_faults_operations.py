@@ -7,8 +7,8 @@ from paxos.client.operation import Read, Write
 from paxos.errors import NotFound
 from paxos.sim.cluster import TINY, Cluster
 from support.stories import (
+    LEASE_S,
     MOMENT_S,
-    TERM_S,
     Writer,
     everyone_reads,
     impatient_client,
@@ -36,7 +36,7 @@ def test_every_node_loses_power_just_as_a_write_is_acknowledged(size):
 def test_a_mistyped_address_is_added_while_a_node_is_down():
     with story(3) as cluster:
         cluster["c"].kill()
-        cluster.run(2 * TERM_S)
+        cluster.run(2 * LEASE_S)
         writer, d = Writer(cluster, "ab"), cluster.join()
         d.kill()
         d.config = evolve(d.config, listen=d.config.address, address="typo:7401")
@@ -72,7 +72,7 @@ def test_a_write_recovered_from_an_earlier_leader_does_not_expire_a_lock_early()
         # A restart leaves B's idea of cluster time well behind A's.
         cluster.run(ttl_s + 2)
         b.restart()
-        cluster.run(TERM_S)
+        cluster.run(LEASE_S)
 
         # A stamps three slots that nobody else accepts. B fills two of them, with a lock.
         cluster.isolate("a")
@@ -89,7 +89,7 @@ def test_a_write_recovered_from_an_earlier_leader_does_not_expire_a_lock_early()
         b.kill()
         cluster.heal()
         cluster.wait(lambda: cluster.leader() in (a, c))
-        cluster.run(TERM_S)
+        cluster.run(LEASE_S)
         assert read(cluster, "c", "other") == 2
         with pytest.raises(NotFound):
             while cluster.scheduler.now < asked_at + 2 * ttl_s:

@@ -14,8 +14,8 @@ from paxos.formats.peer import encode
 from paxos.sim.cluster import TINY
 from support.stories import (
     ANNOUNCEMENTS,
+    LEASE_S,
     MOMENT_S,
-    TERM_S,
     Writer,
     applied,
     everyone_reads,
@@ -25,7 +25,7 @@ from support.stories import (
     story,
 )
 
-ONE_TERM_S = TERM_S * (1 + DRIFT_MARGIN) + MOMENT_S
+ONE_TERM_S = LEASE_S * (1 + DRIFT_MARGIN) + MOMENT_S
 
 
 def test_a_read_queued_at_a_frozen_replica_gets_the_new_value():
@@ -197,15 +197,13 @@ def test_a_node_dies_at_each_step_of_installing_a_snapshot_while_it_is_written_t
         c.spare_disk()
         assert deaths > 3 and cluster.finish(write)
         c.checkpoint()  # The judge compares it with a replay of the log.
-        cluster.audit.saw_checkpoint(c)
+        c.show_checkpoint()
         everyone_reads(cluster, "through c")
 
 
 def test_a_backlog_of_the_largest_values_survives_a_leader_change():
     def without_its_announcement(letter):
-        b = cluster["b"]
-        accept = partial(b.replica.receive, leader_id, evolve(letter.message, released=0))
-        cluster.scheduler.after(0.0, accept, b.life)
+        cluster["b"].receive(leader_id, evolve(letter.message, released=0))
 
     with story(3) as cluster:
         leader_id = cluster["a"].replica.id
@@ -230,7 +228,7 @@ def test_a_backlog_of_the_largest_values_survives_a_leader_change():
 def test_a_leader_that_stalls_just_as_it_finds_a_holder_awaited_still_releases(monkeypatch):
     with story(3) as cluster:
         proposer = cluster["a"].paxos.leader.proposer
-        release, stalls = proposer.release, [TERM_S / 2]
+        release, stalls = proposer.release, [LEASE_S / 2]
 
         def release_then_stall(now):
             released = release(now)
@@ -239,14 +237,14 @@ def test_a_leader_that_stalls_just_as_it_finds_a_holder_awaited_still_releases(m
             return released
 
         cluster["c"].kill()
-        cluster.run(TERM_S * 0.6)
+        cluster.run(LEASE_S * 0.6)
         cluster["a"].hold_syncs()  # So that no late Accepted prompts another look.
         cluster.mail.drop(Accept, to="c")
         monkeypatch.setattr(proposer, "release", release_then_stall)
         task = cluster.via["a"].save("k", "new")
         cluster.run(MOMENT_S)
         cluster["a"].release_syncs()
-        cluster.wait(lambda: task.done, 2 * TERM_S, "the write")
+        cluster.wait(lambda: task.done, 2 * LEASE_S, "the write")
         assert not stalls and not task.error
 
 
@@ -255,10 +253,10 @@ def test_a_rolling_restart_stalls_no_writer_for_a_lease_term():
         writer = Writer(cluster, "abc")
         for name in "abcab":
             host = cluster[name]
-            cluster.run(TERM_S)
+            cluster.run(LEASE_S)
             host.terminate()
             cluster.wait(lambda host=host: not host.up, what=f"{name} to exit")
             host.start()
             cluster.wait(partial(leased, host), what=f"{name} to hold its lease again")
-        assert max(writer.stop().stalls(), default=0) < TERM_S / 2
+        assert max(writer.stop().stalls(), default=0) < LEASE_S / 2
         everyone_reads(cluster, writer.last, writer.key)

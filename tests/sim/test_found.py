@@ -3,8 +3,18 @@
 from attrs import evolve
 
 from paxos.client.operation import Admin, Write
-from paxos.consensus.messages import Accept, Fetch, Grant, Heartbeat, Released, Verdict
+from paxos.consensus.messages import (
+    Accept,
+    ChangeRequest,
+    Fetch,
+    Grant,
+    Heartbeat,
+    Released,
+    Report,
+    Verdict,
+)
 from paxos.sim.cluster import TINY, Cluster
+from support.stories import admit, everyone_reads, story
 
 
 def test_the_revision_never_goes_back_over_a_command_that_touches_no_key():
@@ -55,7 +65,7 @@ def keep_in_the_dark(cluster, leader, follower):
 
     def deliver(letter):
         news = "through" if isinstance(letter.message, Released) else "released"
-        follower.replica.receive(leader.replica.id, evolve(letter.message, **{news: 0}))
+        follower.receive(leader.replica.id, evolve(letter.message, **{news: 0}))
 
     cluster.mail.drop(Fetch, sender=follower.name)
     cluster.mail.hold((Accept, Heartbeat, Released), leader.name, follower.name, action=deliver)
@@ -101,9 +111,9 @@ def test_only_a_member_can_tell_a_replica_that_it_is_outvoted():
         a, *_ = cluster.form()
         cluster.finish(cluster.client("a").save("k", 1))
         digests = a.replica.divergence.digests()._replace(effects=1)
-        grant = Grant(0, 0.0, 0, 2**40, digests=digests, verdict=Verdict.OUTVOTED)
+        grant = Grant(0, 0.0, 2**40, Report(top=2**40, digests=digests, verdict=Verdict.OUTVOTED))
         slots = len(cluster.audit.log)
-        a.life.step(lambda: a.replica.receive("stranger", grant))
+        a.receive("stranger", grant)
         cluster.run(1)
         assert len(cluster.audit.log) == slots
         assert cluster.finish(cluster.client("a").read("k")).value == 1
@@ -115,3 +125,24 @@ def test_a_read_only_founder_can_be_removed():
         cluster.run(0.2)
         cluster.finish(cluster.client("a").call(Admin("remove", "b")))
         assert not cluster.audit.membership.named("b")
+
+
+def test_a_newcomer_whose_seeds_are_all_gone_is_shown_the_way_by_a_member():
+    with story() as cluster:
+        a, b, c = cluster.hosts.values()
+        admit(cluster), admit(cluster)
+        for gone in (b, c):
+            cluster.finish(cluster.client("d").call(Admin("remove", gone.name)))
+            gone.scrap()
+        unheard = cluster.mail.drop(ChangeRequest, sender="de", to="de")
+        a.wipe()
+        a.start()
+        cluster.wait(lambda: a.serving)
+        # It now knows only the founders. It dials its former self, and so hears from itself first.
+        cluster.isolate("a")
+        a.restart()
+        cluster.run(1)
+        unheard.lift()
+        cluster.heal()
+        cluster.wait(lambda: a.paxos.member and a.paxos.member.voting)
+        everyone_reads(cluster, "old")

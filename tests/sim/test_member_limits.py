@@ -14,7 +14,7 @@ def test_past_the_most_voters_only_a_read_only_replica_joins():
     with Cluster(MAX_VOTERS) as cluster:
         leader, *_ = cluster.form()
         for type in ("full", "witness"):
-            assert f"{MAX_VOTERS} voters" in leader.replica.admit(newcomer(type))
+            assert f"{MAX_VOTERS} voters" in leader.replica.admit(newcomer(type), 1)
         cluster.join("read-only")
         cluster.wait(lambda: len(cluster.audit.membership.members) == MAX_VOTERS + 1)
 
@@ -26,4 +26,4 @@ def test_past_the_most_members_nobody_joins(monkeypatch):
         leader, *_ = cluster.form()
         cluster.join("read-only")
         cluster.wait(lambda: len(leader.paxos.membership.members) == 4)
-        assert "4 members" in leader.replica.admit(newcomer("read-only"))
+        assert "4 members" in leader.replica.admit(newcomer("read-only"), 1)

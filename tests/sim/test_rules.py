@@ -19,9 +19,9 @@ from paxos.consensus.timing import DRIFT_MARGIN
 from paxos.errors import Unavailable
 from support.stories import (
     ANNOUNCEMENTS,
+    LEASE_S,
     MOMENT_S,
     NEWS_OF_A_SLOT,
-    TERM_S,
     admit,
     applied,
     ends_with,
@@ -43,7 +43,7 @@ def test_a_write_is_not_acknowledged_until_a_majority_has_synced_it():
     with story(3) as cluster:
         cluster["b"].hold_syncs(), cluster["c"].hold_syncs()
         write = cluster.via["a"].save("k", "new")
-        cluster.run(2 * TERM_S)
+        cluster.run(2 * LEASE_S)
         assert not write.done
         cluster["b"].restart(), cluster["c"].restart()
         cluster.finish(write)
@@ -56,7 +56,7 @@ def test_a_promise_is_synced_before_it_is_sent():
         cluster["a"].kill()
         cluster.mail.drop(PreVote, sender="c")
         c.hold_syncs()
-        cluster.run(2 * TERM_S)
+        cluster.run(2 * LEASE_S)
         assert c.paxos.acceptor.promised.node == cluster["b"].replica.id
         assert not promises.caught
         c.restart()
@@ -71,10 +71,10 @@ def test_a_ballot_is_not_used_again_after_a_restart():
         mail.drop(PreVote, sender="c")
         slow = mail.hold(Prepare, sender="b", to="c")
         b.hold_syncs()
-        cluster.run(2 * TERM_S)
+        cluster.run(2 * LEASE_S)
         b.restart()
         cluster.wait(lambda: slow.caught and slow.caught[-1].message.ballot == promised(b))
-        cluster.run(2 * TERM_S)
+        cluster.run(2 * LEASE_S)
         ballots = [letter.message.ballot for letter in slow.caught]
         assert len(set(ballots)) == len(ballots)
         slow.release()
@@ -125,7 +125,7 @@ def test_an_accept_is_a_promise_even_after_a_restart():
         for _ in range(2):
             accepted = mail.watch(Accepted, sender="c", to="a")
             old.caught[0].deliver()
-            cluster.run(2 * TERM_S)
+            cluster.run(2 * LEASE_S)
             assert not accepted.caught and promised(c) == promised(cluster["b"])
             c.restart()
         everyone_reads(cluster, "new")
@@ -174,7 +174,7 @@ def test_only_a_majority_of_the_voters_chooses(newcomer):
             admit(cluster, voting=False)
         cluster.mail.drop(Accept, to="bc")
         write = cluster.via["a"].save("k", "new")
-        cluster.run(2 * TERM_S)
+        cluster.run(2 * LEASE_S)
         assert not write.done
         mend(cluster)
         cluster.finish(write)
@@ -202,7 +202,7 @@ def test_a_voter_that_lost_its_only_other_copy_does_not_vote(loss):
         # A write is on A and B alone. A goes down, and B loses it.
         c.kill()
         save(cluster, "a", "new")
-        cluster.run(TERM_S)
+        cluster.run(LEASE_S)
         a.kill(), b.kill()
         if loss == "wiped":
             b.wipe()
@@ -275,7 +275,7 @@ def test_a_grant_is_of_no_use_below_its_floor(consistency):
         # C's grants lapse. A and B release a write without naming it, and B is not told.
         mail.drop(LeaseRequest, sender="c", to="a")
         asking = mail.drop(LeaseRequest, sender="c", to="b")
-        cluster.run(TERM_S + MOMENT_S)
+        cluster.run(LEASE_S + MOMENT_S)
         mail.drop(NEWS_OF_A_SLOT, to="c"), mail.drop((*ANNOUNCEMENTS, Fetched), to="b")
         save(cluster, "a", "new")
         asking.lift()
@@ -290,7 +290,7 @@ def slow_grants_then_a_write(cluster, before_the_write=lambda: None):
     cluster.wait(lambda: slow.caught)
     mail.drop(LeaseRequest, sender="c", to="b")
     before_the_write()
-    cluster.run(TERM_S + MOMENT_S)
+    cluster.run(LEASE_S + MOMENT_S)
     mail.drop(NEWS_OF_A_SLOT, to="c")
     save(cluster, "a", "new")
     return slow
@@ -330,7 +330,7 @@ def test_a_lease_ends_in_time_on_a_clock_that_runs_slow():
     with story(3) as cluster:
         c = cluster["c"]
         c.life.set_clock(c.life.reading, 1 - 0.95 * DRIFT_MARGIN)
-        cluster.run(TERM_S)
+        cluster.run(LEASE_S)
         cluster.mail.drop(LeaseRequest, sender="c"), cluster.mail.drop(NEWS_OF_A_SLOT, to="c")
         # The write comes just as the last grant has run out at the voters.
         identity, voters = c.replica.id, [cluster[name].replica for name in "ab"]

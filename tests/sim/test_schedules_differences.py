@@ -208,8 +208,9 @@ def test_the_scrub_finds_damage_that_nobody_reads(where):
         everyone_reads(cluster, "old")
 
 
-def test_a_donor_does_not_pass_on_a_state_that_lacks_a_row():
-    with story(tuning=TINY | {"paxos.replica.scrubber.SLICE_S": 100}) as cluster:
+def test_a_donor_does_not_pass_on_a_state_that_lacks_a_row(monkeypatch):
+    monkeypatch.setattr("paxos.replica.scrubber.SLICE_S", 100)
+    with story(tuning=TINY) as cluster:
         a, b, c = cluster.hosts.values()
         b.kill()
         outrun_the_log(cluster)

@@ -14,8 +14,8 @@ from paxos.consensus.messages import (
 from paxos.errors import Unavailable
 from paxos.sim.cluster import Cluster
 from support.stories import (
+    LEASE_S,
     MOMENT_S,
-    TERM_S,
     admit,
     applied,
     everyone_reads,
@@ -52,7 +52,7 @@ def test_a_deposed_leader_does_not_announce_a_slot_that_it_fetched():
         cluster.wait(lambda: applied(a) == slot)
 
         # An announcement under A's ballot would make B apply v.
-        cluster.run(TERM_S)
+        cluster.run(LEASE_S)
         assert applied(b) < slot
         everyone_reads(cluster, "w")
         cluster.finish(v)
@@ -64,7 +64,7 @@ def test_a_candidate_that_learns_of_new_voters_discards_its_promises():
         # ABC grows to ABCDE behind C's back. Then B, D and E release a write behind A's.
         away = [mail.drop(sender="c", to="abde"), mail.drop(sender="abde", to="c")]
         admit(cluster), admit(cluster)
-        cluster.run(TERM_S)
+        cluster.run(LEASE_S)
         cluster.cut("ac", "bde")
         cluster.elect("b")
         slot = save(cluster, "b", "new")
@@ -75,7 +75,7 @@ def test_a_candidate_that_learns_of_new_voters_discards_its_promises():
         catch_up, promises = mail.hold(Fetched, to="c"), mail.watch(Promise, sender="a", to="c")
         for rule in away:
             rule.lift()
-        cluster.wait(c.replica.view.in_touch)
+        cluster.wait(lambda: c.paxos.detector.in_touch(c.paxos.membership.voters))
         rival = cluster.via["c"].save("other", "rival")
         cluster.wait(lambda: promises.caught)
         cluster.run(MOMENT_S)
@@ -84,7 +84,7 @@ def test_a_candidate_that_learns_of_new_voters_discards_its_promises():
         assert len(c.paxos.membership.voters) == 3
         catch_up.release()
         cluster.wait(lambda: applied(c) >= slot - 1)
-        cluster.run(TERM_S)
+        cluster.run(LEASE_S)
         everyone_reads(cluster, "new")
         cluster.finish(rival)
 
@@ -95,7 +95,7 @@ def test_a_restart_does_not_apply_a_value_that_was_never_chosen():
         a, slot = cluster["a"], next_slot(cluster)
         cluster.isolate("a")
         client.save("k", "never chosen")
-        cluster.run(TERM_S)
+        cluster.run(LEASE_S)
 
         a.restart()
         assert read(cluster, "a", consistency="stale") == "old"
@@ -158,7 +158,7 @@ def test_a_late_accept_does_not_alter_a_fetched_slot():
         cluster.wait(lambda: applied(c) == slot)
         assert c.paxos.acceptor.promised == late.caught[0].message.ballot
         late.deliver()
-        cluster.run(TERM_S)
+        cluster.run(LEASE_S)
 
         # C still has w after a restart, and w is what it teaches A.
         c.restart()

@@ -13,9 +13,9 @@ from paxos.consensus.messages import (
 )
 from support.stories import (
     ANNOUNCEMENTS,
+    LEASE_S,
     MOMENT_S,
     NEWS_OF_A_SLOT,
-    TERM_S,
     admit,
     applied,
     ends_with,
@@ -37,12 +37,12 @@ def test_a_quorum_read_does_not_shorten_the_readers_grant():
         b, c, mail = cluster["b"], cluster["c"], cluster.mail
         # C's lease rests on B. The leader stops hearing C, so B grants it no further term.
         mail.drop(LeaseRequest, sender="c", to="a")
-        cluster.run(TERM_S)
+        cluster.run(LEASE_S)
         cluster.cut("a", "c")
-        cluster.wait(lambda: c.replica.id not in b.replica.paxos.voter.grantor.roster)
+        cluster.wait(lambda: c.replica.id not in b.paxos.voter.grantor.roster)
         grants = mail.watch(Grant, sender="b", to="c")
         assert read(cluster, "c", consistency="quorum") == "old"
-        assert grants.caught[-1].message.term_s == 0 and leased(c)
+        assert grants.caught[-1].message.duration_s == 0 and leased(c)
 
         # B must go on naming C, for as long as the earlier grant lasts.
         mail.drop(Fetched, to="c")
@@ -60,7 +60,7 @@ def test_voters_that_restart_do_not_release_a_write_behind_a_newcomers_back():
         mail.drop(LeaseRequest, sender="d", to="a")
         d = admit(cluster)
         cluster.wait(lambda: leased(d))
-        cluster.run(2 * TERM_S)
+        cluster.run(2 * LEASE_S)
 
         # B and C forget those grants, and their checkpoints know nothing of D.
         mail.drop(LeaseRequest, sender="d")
@@ -80,7 +80,7 @@ def test_a_grant_between_an_accept_and_its_sync_is_not_overlooked():
         # C holds no grant as B accepts the slot.
         mail.drop(LeaseRequest, sender="c", to="a")
         asking = mail.drop(LeaseRequest, sender="c", to="b")
-        cluster.run(TERM_S + MOMENT_S)
+        cluster.run(LEASE_S + MOMENT_S)
         mail.drop(NEWS_OF_A_SLOT, to="c")
         b.hold_syncs()
         write = cluster.via["a"].save("k", "new")
@@ -185,7 +185,7 @@ def test_a_read_that_waited_across_two_membership_changes_asks_again():
         mail.drop(LeaseRequest, sender="c", to="ade")
         unpromoted = mail.drop(Grant, sender="de", to="a")
         admit(cluster, voting=False), admit(cluster, voting=False)
-        cluster.run(2 * TERM_S)
+        cluster.run(2 * LEASE_S)
 
         # C, whose lease rests on B, accepts both promotions and applies neither.
         mail.drop((*ANNOUNCEMENTS, PreVote), to="c")

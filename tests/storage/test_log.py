@@ -1,15 +1,16 @@
 import contextlib
 import itertools
+from functools import partial
 from random import Random
 
 import pytest
 
 from paxos.consensus.ballot import NO_BALLOT, Ballot
 from paxos.host import InlineWorker
-from paxos.storage import segments
 from paxos.storage.disk import Damage, RealDisk
 from paxos.storage.log import AcceptorLog
 from paxos.storage.reach import BEGUN
+from paxos.tuning import Tuning
 from support.storage import ManualClock, ManualWorker, MemoryDisk
 
 LOW, HIGH = Ballot(1, "a"), Ballot(2, "b")
@@ -17,13 +18,9 @@ FIRST = "log-0000000001"
 EVERYTHING = 1 << 30
 
 
-@pytest.fixture(autouse=True)
-def small_segments(monkeypatch):
-    monkeypatch.setattr(segments, "SEGMENT_BYTES", 4096)
-
-
-def open_log(disk, checkpointed=0, worker=None, clock=None):
-    return AcceptorLog(disk, worker or InlineWorker(), clock or ManualClock(), b"me", checkpointed)
+def open_log(disk, checkpointed=0, worker=None, clock=None, segment_bytes=4096, salt=b"me"):
+    worker, clock = worker or InlineWorker(), clock or ManualClock()
+    return AcceptorLog(disk, worker, clock, salt, checkpointed, Tuning(segment_bytes=segment_bytes))
 
 
 def sync(log):
@@ -177,10 +174,10 @@ def test_a_last_group_garbled_before_its_sync_is_dropped():
 
 
 @pytest.mark.parametrize("power_cut", [False, True])
-def test_a_log_cut_at_any_offset_is_damage_unless_it_has_lost_nothing(power_cut, monkeypatch):
-    monkeypatch.setattr(segments, "SEGMENT_BYTES", 1 << 16)
+def test_a_log_cut_at_any_offset_is_damage_unless_it_has_lost_nothing(power_cut):
+    open_large = partial(open_log, segment_bytes=1 << 16)
     disk = MemoryDisk()
-    log = open_log(disk)
+    log = open_large(disk)
     append(log, range(1, 9))
     log.accept(9, HIGH, b"vote")
     sync(log)
@@ -188,7 +185,7 @@ def test_a_log_cut_at_any_offset_is_damage_unless_it_has_lost_nothing(power_cut,
     newest, outcomes = max(name for name in contents if name.startswith("log-")), set()
     for size in range(len(contents[newest])):
         try:
-            votes = open_log(MemoryDisk({**contents, newest: contents[newest][:size]})).votes
+            votes = open_large(MemoryDisk({**contents, newest: contents[newest][:size]})).votes
         except Damage:
             outcomes.add("damage")
         else:
@@ -278,7 +275,7 @@ def test_a_missing_or_emptied_segment_is_damage():
 
 def test_a_value_cannot_pass_for_a_group():
     other = MemoryDisk()
-    append(AcceptorLog(other, InlineWorker(), ManualClock(), b"other", 0), [1, 2, 3])
+    append(open_log(other, salt=b"other"), [1, 2, 3])
     disk = MemoryDisk()
     append(open_log(disk), [1])
     disk.pwrite(FIRST, 1536, other.contents()[FIRST][1536:])

@@ -11,12 +11,12 @@ import pytest
 from lmdb.verify import verify
 
 from paxos.host import InlineWorker
-from paxos.storage import lmdb_backend, scrub
-from paxos.storage import snapshot as snapshot_module
+from paxos.storage import lmdb_backend
 from paxos.storage import state as state_module
 from paxos.storage.disk import Damage
 from paxos.storage.folder import Folder
 from paxos.storage.state import BadSnapshot, State
+from paxos.tuning import Tuning
 from support.storage import ManualWorker
 
 
@@ -27,16 +27,18 @@ def nothing():
 @pytest.fixture
 def reopen(tmp_path, monkeypatch):
     """Gives a state in the named folder, after closing any earlier one there."""
-    monkeypatch.setattr(snapshot_module, "CHUNK_ROWS", 10)
-    monkeypatch.setattr(state_module, "_SLICE_ROWS", 5)
     monkeypatch.setattr(state_module, "_INSTALL_COMMIT_BYTES", 300)
     folders = {}
 
-    def reopen(name="a", worker=None):
+    def reopen(name="a", worker=None, **sizes):
         if name in folders:
             folders[name].close()
         folders[name] = Folder.open(tmp_path / name)
-        return State(folders[name].backend, worker or InlineWorker())
+        return State(
+            folders[name].backend,
+            worker or InlineWorker(),
+            Tuning(chunk_rows=10, slice_rows=5, **sizes),
+        )
 
     reopen.close = lambda name="a": folders[name].close()
     yield reopen
@@ -405,9 +407,8 @@ def test_pages_that_a_shrunken_record_keeps_are_not_damage(tmp_path):
 
 
 @pytest.mark.parametrize("lost", [None, b"key-003", b"key-030"])
-def test_a_scrub_adds_up_the_rows_across_checkpoints(reopen, monkeypatch, tmp_path, lost):
-    monkeypatch.setattr(scrub, "SLICE_ROWS", 4)
-    state, random, ends = fill(reopen(), b"v", 1), Random(2), []
+def test_a_scrub_adds_up_the_rows_across_checkpoints(reopen, lost):
+    state, random, ends = fill(reopen(scrub_rows=4), b"v", 1), Random(2), []
     if lost:
         state._backend.write([], [b"\1" + lost])
     with pytest.raises(Damage, match="add up") if lost else contextlib.nullcontext():

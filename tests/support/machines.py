@@ -8,11 +8,13 @@ import msgpack
 from paxos.client.documents import Documents
 from paxos.client.operation import Sleep, until_emit
 from paxos.errors import PaxosError, from_wire
+from paxos.formats.entries import Batch
 from paxos.host import InlineWorker
 from paxos.machine.base import NotYet
 from paxos.machine.executor import Executor
 from paxos.storage.lmdb_backend import LmdbBackend
 from paxos.storage.state import State
+from paxos.tuning import PRODUCTION
 
 
 def wire(message):
@@ -20,9 +22,9 @@ def wire(message):
 
 
 class Copy:
-    def __init__(self, folder, kind):
+    def __init__(self, folder, kind, tuning=PRODUCTION):
         folder.mkdir(exist_ok=True)
-        self.folder, self.kind = folder, kind
+        self.folder, self.kind, self.tuning = folder, kind, tuning
         self.now = 0.0
         self.log = []
         self._numbers = itertools.count(1)
@@ -31,7 +33,7 @@ class Copy:
 
     def _open(self, cluster_id, restored_at):
         self._backend = LmdbBackend(self.folder)
-        self.state = State(self._backend, InlineWorker())
+        self.state = State(self._backend, InlineWorker(), self.tuning)
         self.machine = self.kind()
         self.executor = Executor(self.state, self.machine)
         self.executor.load(cluster_id, restored_at)
@@ -65,7 +67,8 @@ class Copy:
         answers = []
         self.executor.waiting = {entry[1]: True for entry in entries if entry[0] != "due"}
         self.executor.on_results = lambda _, results: answers.append(wire(results))
-        self.log.append(self.executor.pack(self.now, [msgpack.packb(each) for each in entries]))
+        batch = Batch(self.now, [msgpack.packb(each) for each in entries], self.executor.stamp)
+        self.log.append(msgpack.packb(batch))
         self.executor.apply(self.executor.applied + 1, self.log[-1])
         return answers
 

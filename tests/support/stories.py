@@ -9,7 +9,7 @@ from paxos.consensus.messages import Accept, Fetched, Heartbeat, Invalidate, Rel
 from paxos.consensus.timing import Timing
 from paxos.sim.cluster import Cluster
 
-TERM_S = Timing().term_s
+LEASE_S = Timing().lease_s
 MOMENT_S = 0.02  # Many round trips and syncs, yet a small part of a lease.
 ANNOUNCEMENTS = (Released, Heartbeat)
 NEWS_OF_A_SLOT = (Accept, Invalidate, Fetched)
@@ -23,7 +23,7 @@ def story(size=3, clients=None, **options):
         cluster.via = {name: cluster.client(name) for name in clients or cluster.hosts}
         for client in cluster.via.values():
             cluster.finish(client.save("k", "old"))
-        cluster.run(TERM_S)
+        cluster.run(LEASE_S)
         yield cluster
 
 

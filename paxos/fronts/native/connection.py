@@ -139,18 +139,19 @@ class ClientProtocol(FramedProtocol):
     def _take(self, payload: bytes, screen: Screen, now: float) -> None:
         screened = self._screened
         if screened is None:
+            gate = self._group.version_gate()
             if len(payload) > LARGE_FRAME_BYTES:
                 self._screening = True
-                self._worker.run(partial(screen.check, payload), self._screened_on_worker)
+                self._worker.run(partial(screen.check, payload, gate), self._screened_on_worker)
                 return
-            screened = self._screened = screen.check(payload)
+            screened = self._screened = screen.check(payload, gate)
         kind, head, passed = screened.kind, screened.head, screened.passed
         if kind == "write" and passed and not self._group.admit(self):
             return
         self._held = self._screened = None
         if rejected := screened.rejected:
             self._owed += len(rejected)
-            self.answer(rejected)
+            self._reject(rejected)
         if kind == "write":
             for entry in passed:
                 self._owed += len(entry.numbers)
@@ -164,6 +165,12 @@ class ClientProtocol(FramedProtocol):
                 self._group.read(self, head, passed, len(payload))
             else:
                 self._admin(head, *passed[0])
+
+    def _reject(self, rows: list[Any]) -> None:
+        if elsewhere := [row for row in rows if row[1] == Unavailable.code]:
+            self.refuse([row[0] for row in elsewhere], elsewhere[0][2])
+        if len(elsewhere) < len(rows):
+            self.answer([row for row in rows if row[1] != Unavailable.code])
 
     def _screened_on_worker(self, screened: Screened) -> None:
         self._screening = False

@@ -10,7 +10,7 @@ from paxos.errors import Forbidden
 from paxos.formats.client import REGISTRATION, parse_request
 from paxos.formats.frames import FrameError, pack
 from paxos.fronts.permissions import check_admin, check_command, check_query, check_writer
-from paxos.group.caller import Entry
+from paxos.group.caller import Entry, Gate
 from paxos.machine.base import StateMachine
 from paxos.machine.failures import failure
 from paxos.tls import UNRESTRICTED, Permit
@@ -37,16 +37,16 @@ class Screen:
         self._check_command = check_command(machine, permit)
         self._weight = machine.weight
 
-    def check(self, payload: bytes) -> Screened:
+    def check(self, payload: bytes, gate: Gate | None = None) -> Screened:
         try:
             message = parse_request(payload)
         except FrameError as error:
             return Screened("malformed", str(error), [], [])
         kind, head = message[0], message[1]
         if kind == "read":
-            return _sift(kind, head, message[2], self._check_query)
+            return _sift(kind, head, message[2], self._check_query, gate)
         if kind == "write":
-            screened = _sift(kind, head, message[3], self._check_command)
+            screened = _sift(kind, head, message[3], self._check_command, gate)
             screened.passed = entries = self._divide(payload, screened.passed)
             if entries and (screened.rejected or len(entries) > 1):
                 # Parsed again, since a check may have changed the commands in `message`.
@@ -93,7 +93,9 @@ class Screen:
         return entries
 
 
-def _sift(kind: str, head: Any, requests: list[Any], check: Callable[[Any], object]) -> Screened:
+def _sift(
+    kind: str, head: Any, requests: list[Any], check: Callable[[Any], object], gate: Gate | None
+) -> Screened:
     passed, rejected = [], []
     for request in requests:
         try:
@@ -101,5 +103,8 @@ def _sift(kind: str, head: Any, requests: list[Any], check: Callable[[Any], obje
         except Exception as error:
             rejected.append([request[0], *failure(error)])
         else:
-            passed.append(request)
+            if gate and (refusal := gate(request[1])):
+                rejected.append([request[0], refusal.code, refusal.detail])
+            else:
+                passed.append(request)
     return Screened(kind, head, passed, rejected)
