@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from paxos.errors import InvalidRequest, PaxosError, Unavailable
 from paxos.formats.client import CHANGING_VERBS

@@ -2,9 +2,9 @@
 
 from rule import (
     ADMISSION,
-    AGREEMENT,
     CATCH_UP,
     COORDINATOR,
+    DIVERGENCE,
     LOG,
     PROPOSER,
     REPLICA,
@@ -69,7 +69,7 @@ COPIES = [
     rule(
         "a witness is no copy for a replica behind its log",
         "a_witness_gets_no_vote_while_a_full_replica_is_behind_its_snapshot",
-        ("paxos/replica/copies.py", "grants[voter.id].log_after > reached", "False"),
+        ("paxos/replica/copies.py", "reports[voter.id].log_after > reached", "False"),
     ),
     rule(
         "a cluster does not outgrow a founder's line",
@@ -84,7 +84,7 @@ COPIES = [
     rule(
         "a lone founder is not removed on its founding line",
         "a_lone_founder_is_not_removed_while_its_line_could_found_again",
-        (ADMISSION, "if grant and grant.founders == 1 and", "if False and"),
+        (ADMISSION, "if report and report.founders == 1 and", "if False and"),
     ),
     rule(
         "a removed node does not rejoin to mend itself",
@@ -111,7 +111,7 @@ DIFFERENCES = [
     rule(
         "a replica that is outvoted is mended",
         "a_replica_that_differs_stops_within_a_second_and_is_mended",
-        (AGREEMENT, "if grant.verdict == Verdict.OUTVOTED and", "if False and"),
+        (DIVERGENCE, "if report.verdict == Verdict.OUTVOTED and", "if False and"),
     ),
     rule(
         "the digest covers every row written",
@@ -121,12 +121,12 @@ DIFFERENCES = [
     rule(
         "a replica in dispute answers nothing",
         "one_against_one_neither_answers_until_the_third_decides",
-        (REPLICA, " or self.agreement.objection", ""),
+        (REPLICA, " or self.divergence.objection", ""),
     ),
     rule(
         "a copy has no say on who is right",
         "a_copy_does_not_help_its_donor_to_outvote_the_healthy_replica",
-        (AGREEMENT, "group = [peer for peer in group if not self._is_copy(peer)]", "pass"),
+        (DIVERGENCE, "group = [peer for peer in group if not self._is_copy(peer)]", "pass"),
     ),
     rule(
         "a copy is still one after a restart",
@@ -146,7 +146,7 @@ DIFFERENCES = [
     rule(
         "replicas compare their logs",
         "logs_that_differ_are_never_mixed_and_both_are_kept",
-        (AGREEMENT, "if lineage is not None and self._replica", "if False and self._replica"),
+        (DIVERGENCE, "if lineage is not None and self._state", "if False and self._state"),
     ),
     rule(
         "a log must have its noted size",
@@ -176,7 +176,7 @@ DIFFERENCES = [
     rule(
         "a scrub runs in the background",
         "the_scrub_finds_damage_that_nobody_reads",
-        (REPLICA, "keep_scrubbing(store.scrub, self.later)", "pass"),
+        (REPLICA, "keep_scrubbing(store.scrub,", "(store.scrub,"),
     ),
     rule(
         "a snapshot adds up its rows",

@@ -3,8 +3,7 @@
 from keeping_rules import COPIES, DIFFERENCES
 from rule import (
     ACCEPTOR,
-    CAMPAIGN,
-    CATCH_UP,
+    CANDIDATE,
     COORDINATOR,
     EXECUTOR,
     FORMATION,
@@ -12,10 +11,12 @@ from rule import (
     LEADER,
     LEARNER,
     LOG,
+    PARTICIPANT,
     PROPOSER,
     READS,
     REPLICA,
     SEGMENTS,
+    VOTER,
     rule,
 )
 
@@ -24,19 +25,21 @@ THE_LOG = [
         "an Accepted waits for its sync",
         "a_write_is_not_acknowledged_until_a_majority_has_synced_it",
         (
-            REPLICA,
-            "self._unsent.append(_Unsent(to, reply))",
+            VOTER,
+            "self.held.append((to, reply))",
             "self._send_accepted(to, reply) if isinstance(reply, Accepted) else "
-            "self._unsent.append(_Unsent(to, reply))",
+            "self.held.append((to, reply))",
         ),
     ),
     rule(
         "a Promise waits for its sync",
         "a_promise_is_synced_before_it_is_sent",
         (
-            REPLICA,
-            "if isinstance(reply, Nack):",
-            "if not isinstance(reply, Accepted) and to != self.id or isinstance(reply, Nack):",
+            VOTER,
+            "self.held.append((to, reply))",
+            "own = to == reply.ballot.node == self._runtime._me\n"
+            "        early = isinstance(reply, Promise) and not own\n"
+            "        self.synced([(to, reply)]) if early else self.held.append((to, reply))",
         ),
     ),
     rule(
@@ -48,10 +51,10 @@ THE_LOG = [
         "a candidate syncs its ballot before it uses it",
         "a_ballot_is_not_used_again_after_a_restart",
         (
-            CAMPAIGN,
-            "replica.send(replica.id, self._candidate.prepare())",
-            "self._prepared = True; "
-            "replica.broadcast(self._candidate.voters, self._candidate.prepare())",
+            CANDIDATE,
+            "self._runtime.send((self.proposer.ballot.node,), self.proposer.prepare())",
+            "self._asked_others = True; "
+            "self._runtime.send(self.proposer.voters, self.proposer.prepare())",
         ),
     ),
     rule(
@@ -137,11 +140,11 @@ THE_LOG = [
     rule(
         "a leader announces no slot that it learned from another",
         "a_deposed_leader_does_not_announce_a_slot_that_it_fetched",
-        (CATCH_UP, "if self._replica.leader:", "if False:"),
+        (PARTICIPANT, "self._stop_leading()\n        return", "return"),
         (
             LEADER,
             "Heartbeat(self.proposer.ballot, self.proposer.released,",
-            "Heartbeat(self.proposer.ballot, self._replica.acceptor.released,",
+            "Heartbeat(self.proposer.ballot, max(self.applied, self.proposer.released),",
         ),
     ),
     rule(
@@ -149,8 +152,9 @@ THE_LOG = [
         "a_restart_does_not_apply_a_value_that_was_never_chosen",
         (
             REPLICA,
-            "self.campaign.start()",
-            "self.learn(self.acceptor.promised, self.acceptor.top); self.campaign.start()",
+            "self._applier.replay(self.log)",
+            "self._applier.replay(self.log); acceptor = self.paxos.acceptor; "
+            "self.paxos._learn(acceptor.promised, acceptor.top)",
         ),
     ),
 ]
@@ -164,7 +168,8 @@ MEMBERSHIP = [
     rule(
         "a membership change voids a candidate's promises",
         "a_candidate_that_learns_of_new_voters_discards_its_promises",
-        (CAMPAIGN, "elif leader or self._candidate:", "elif leader:"),
+        (PARTICIPANT, "elif not isinstance(self.role, Follower):", "elif self.leader:"),
+        (PARTICIPANT, "elif isinstance(role, Candidate):", "if isinstance(role, Candidate):"),
     ),
     rule(
         "a cluster forms only once every founder has recorded it",
@@ -189,7 +194,7 @@ LOCAL_READS = [
     rule(
         "an Accepted names the holders",
         "a_write_waits_out_a_holder_that_cannot_be_reached",
-        (REPLICA, "self.grantor.holders(now)", "()"),
+        (VOTER, "self.grantor.holders(now)", "()"),
     ),
     rule(
         "a release waits for the named holders",
@@ -204,12 +209,16 @@ LOCAL_READS = [
     rule(
         "a lease needs a majority's grants",
         "a_write_waits_out_a_holder_that_cannot_be_reached",
-        (COORDINATOR, "ranked[majority(self._voters) - 1]", "ranked[0]"),
+        (COORDINATOR, "ranked[majority(self.voters) - 1]", "ranked[0]"),
     ),
     rule(
         "a grant runs from its request",
         "a_grant_runs_from_when_it_was_asked_for",
-        (COORDINATOR, "asked_at + grant.term_s", "self._asked[self._tags[-1]][1] + grant.term_s"),
+        (
+            COORDINATOR,
+            "asked_at + grant.duration_s",
+            "self._asked[self._tags[-1]][1] + grant.duration_s",
+        ),
     ),
     rule(
         "a holder allows for drift",
@@ -224,41 +233,39 @@ LOCAL_READS = [
     rule(
         "a grant is usable only through its floor",
         "a_grant_is_of_no_use_below_its_floor",
-        (COORDINATOR, " and grants[0].floor <= self._applied:", ":"),
+        (COORDINATOR, " and grants[0].floor <= self.applied:", ":"),
     ),
     rule(
         "the floor covers accepted slots",
         "a_grant_is_of_no_use_below_its_floor",
-        (REPLICA, "floor=self.acceptor.top", "floor=self.acceptor.released"),
+        (VOTER, "self.acceptor.top", "self.acceptor.released"),
     ),
     rule(
         "the floor rises before the holders are named",
         "a_grant_between_an_accept_and_its_sync_is_not_overlooked",
         (ACCEPTOR, "self.top = max(self.top, slot)\n            self._journal", "self._journal"),
         (
-            REPLICA,
-            "self.reads.pending_changed()\n            self._reply_when_synced(proposer, reply)",
-            "self.reads.pending_changed()\n"
-            "            if isinstance(reply, Accepted):\n"
-            "                holders = self.grantor.holders(self.clock.now())\n"
-            "                reply = Accepted(reply.ballot, reply.slot, holders)\n"
-            "            self._reply_when_synced(proposer, reply)",
+            VOTER,
+            "return reply is not None and",
+            "if isinstance(reply, Accepted):\n"
+            "            reply = evolve(reply, holders=self.grantor.holders(self._runtime.now()))\n"
+            "        return reply is not None and",
         ),
         (
-            REPLICA,
-            "self.send(to, Accepted(reply.ballot, reply.slot, self.grantor.holders(now)))",
-            "self.acceptor.top = max(self.acceptor.top, reply.slot); self.send(to, reply)",
+            VOTER,
+            "runtime.send((to,), Accepted(reply.ballot, reply.slot, self.grantor.holders(now)))",
+            "self.acceptor.top = max(self.acceptor.top, reply.slot); runtime.send((to,), reply)",
         ),
     ),
     rule(
         "no request shortens a grant",
         "a_quorum_read_does_not_shorten_the_readers_grant",
-        (GRANTOR, "max(now + term_s, self._expiries.get(holder, now))", "now + term_s"),
+        (GRANTOR, "max(now + duration_s, self._expiries.get(holder, now))", "now + duration_s"),
     ),
     rule(
         "a restarted acceptor waits out its grants",
         "voters_that_restart_do_not_release_a_write_behind_a_newcomers_back",
-        (REPLICA, "if now < self.grantor.silent_until:", "if False:"),
+        (VOTER, "if now < self.grantor.silent_until:", "if False:"),
     ),
     rule(
         "an Invalidate waits until the slot is chosen",
@@ -294,15 +301,15 @@ LOCAL_READS = [
         "a vote from before a restart is pending",
         "a_vote_from_before_a_restart_still_holds_up_reads",
         (
-            READS,
-            "self._order = count()",
-            "self._order = count(); self._recovered = list(replica.acceptor.votes.values())",
+            PARTICIPANT,
+            "self.detector = ",
+            "self.acceptor.recovered = list(self.acceptor.votes.values()); self.detector = ",
         ),
         (
             READS,
             "in self._touched.items()]",
             "in self._touched.items() "
-            "if self._replica.acceptor.votes[slot] not in self._recovered]",
+            "if self._acceptor.votes[slot] not in self._acceptor.recovered]",
         ),
     ),
     rule(
@@ -323,7 +330,7 @@ LOCAL_READS = [
     rule(
         "a read that waited across a membership change asks again",
         "a_read_that_waited_across_two_membership_changes_asks_again",
-        (READS, "if self._replica.membership.voters is voters:", "if True:"),
+        (READS, "if self._coordinator.voters is voters:", "if True:"),
     ),
 ]
 

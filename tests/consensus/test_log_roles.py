@@ -58,7 +58,7 @@ def test_a_snapshot_keeps_the_promise_and_later_votes(acceptor):
     assert (acceptor.promised, acceptor.released, list(acceptor.votes)) == (HIGH, 2, [3])
 
 
-def test_a_long_backlog_is_promised_in_pages(acceptor, monkeypatch):
+def test_a_long_backlog_is_promised_in_pages(journal):
     acceptor = Acceptor(journal, promise_bytes=10)
     values = [bytes([slot]) * 8 for slot in range(1, 8)]
     for slot, value in enumerate(values, 1):

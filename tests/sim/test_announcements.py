@@ -13,9 +13,7 @@ from support.stories import LEASE_S, MOMENT_S, Writer, applied, save, story
 @pytest.fixture
 def cluster():
     with story(3) as cluster:
-        cluster.run(
-            PRODUCTION.eager_ticks * Timing().heartbeat_s
-        )  # Setting up has hurried every node.
+        cluster.run(PRODUCTION.eager_ticks * Timing().heartbeat_s)  # Setting up hurried them.
         cluster.network.latency_s = ANNOUNCE_S / 100
         for host in cluster.hosts.values():
             host.sync_s = ANNOUNCE_S / 100

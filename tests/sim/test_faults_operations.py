@@ -81,6 +81,7 @@ def test_a_write_recovered_from_an_earlier_leader_does_not_expire_a_lock_early()
             cluster.run(MOMENT_S)
         cluster.elect("b")
         a.restart()
+        cluster.run(LEASE_S)  # So that no write is sent twice, and fills a slot more.
         asked_at, holder = cluster.scheduler.now, cluster.via["c"]
         session = cluster.finish(holder.call(Write(("open_session", ttl_s))))
         token = cluster.finish(holder.call(Write(("acquire", "lock", session))))

@@ -27,7 +27,7 @@ def cluster():
         cluster.finish(client.append("log", "record"))
         cluster.wait(lambda: len(watch.items) == 2)
         a.checkpoint()
-        cluster.audit.saw_checkpoint(a)
+        a.show_checkpoint()
     return cluster
 
 
@@ -37,7 +37,7 @@ def calls(cluster, verb):
 
 def objects(cluster, why):
     with pytest.raises(Violation, match=why):
-        judge(cluster)
+        judge(cluster.history, cluster.audit, cluster.scheduler.now, cluster.tuning)
 
 
 @pytest.mark.parametrize(

@@ -333,7 +333,7 @@ def test_a_lease_ends_in_time_on_a_clock_that_runs_slow():
         cluster.run(LEASE_S)
         cluster.mail.drop(LeaseRequest, sender="c"), cluster.mail.drop(NEWS_OF_A_SLOT, to="c")
         # The write comes just as the last grant has run out at the voters.
-        identity, voters = c.replica.id, [cluster[name].replica for name in "ab"]
+        identity, voters = c.replica.id, [cluster[name] for name in "ab"]
         cluster.wait(lambda: ends_within(voters[0], identity, MOMENT_S))
         while any(not ends_within(voter, identity, 0) for voter in voters):
             cluster.run(0.0001)
@@ -342,4 +342,4 @@ def test_a_lease_ends_in_time_on_a_clock_that_runs_slow():
 
 
 def ends_within(voter, holder, seconds):
-    return holder not in dict(voter.grantor.holders(voter.life.reading + seconds))
+    return holder not in dict(voter.paxos.voter.grantor.holders(voter.life.reading + seconds))
