@@ -15,16 +15,21 @@ from paxos.launch import is_ready
 POLL_S = 0.05
 
 
+def _status(db: Client) -> dict[str, Any]:
+    """During an upgrade, this command may be newer than the node that answers."""
+    return {"settled": True, "version": 1} | db.status()
+
+
 def _poll_until_ready(db: Client, wait_s: float) -> dict[str, Any]:
     """The first status in which all is well, or else the one at the deadline."""
     deadline = time.monotonic() + wait_s
     while time.monotonic() < deadline:
         with suppress(Unavailable):
-            report = db.status()
+            report = _status(db)
             if report["leader"] and report["settled"] and all(map(is_ready, report["members"])):
                 return report
         time.sleep(POLL_S)
-    return db.status()
+    return _status(db)
 
 
 def _print_members(report: dict[str, Any]) -> None:
@@ -53,7 +58,7 @@ def _print_members(report: dict[str, Any]) -> None:
 def _print_status(report: dict[str, Any]) -> None:
     _print_members(report)
     version, members = report["version"], report["members"]
-    waiting = [each["name"] for each in members if (each["supports"] or 0) <= version]
+    waiting = [each["name"] for each in members if (each.get("supports") or 0) <= version]
     rising = len(waiting) < len(members) and waiting
     wait = f"; it rises once these are upgraded and running: {', '.join(waiting)}" if rising else ""
     click.echo(f"\nCluster version {version}{wait}")

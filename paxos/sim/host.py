@@ -12,6 +12,7 @@ from paxos.consensus.messages import Message
 from paxos.consensus.participant import Participant
 from paxos.documents.store import DocumentStore
 from paxos.errors import StartError
+from paxos.formats.versions import VersionError
 from paxos.node.config import Config
 from paxos.node.node import Node
 from paxos.replica import Replica
@@ -242,6 +243,7 @@ class Host:
         raise Halt
 
     def _failed(self, error: Exception) -> None:
+        voters = self.world.audit.membership.voters
         if isinstance(error, OSError) and error.errno == errno.ENOSPC:
             self.world.counters["full_disk_stops"] += 1
             self._die("stops: its disk is full", silently=False)
@@ -255,6 +257,10 @@ class Host:
             self.world.scheduler.after(0.01, self.restart_joining)
         elif isinstance(error, StartError) and "no other node is known" in str(error):
             self._die(f"stops: {error}", silently=False)
+        elif isinstance(error, VersionError) and self.identity not in voters:
+            self._die(f"stops: {error}", silently=False)  # The version rose before it got in.
+            self.upgrade()
+            self._after_death(Node.start)
         else:
             raise Violation(f"{self.name} stopped with {error!r}") from error
 

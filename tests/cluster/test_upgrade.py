@@ -1,7 +1,7 @@
-"""What 0.1.0 wrote opens whole.
+"""What an earlier release wrote opens whole. Format 2 is that of 0.1.0.
 
-The sample has the folders of three nodes that were killed, each with its checkpoint at another
-point and c some writes behind, and a backup taken before the last two writes.
+Each sample has the folders of three nodes that were killed, with slots in their logs that no
+checkpoint holds and with c some writes behind, and a backup taken before the last two writes.
 """
 
 import tarfile
@@ -11,17 +11,17 @@ from pathlib import Path
 import pytest
 
 from paxos import Replay
-from paxos.storage.folder import FORMAT, Folder
+from paxos.storage.folder import FORMAT, OLDEST_FORMAT, Folder
 
-SAMPLE = Path(__file__).parents[1] / "samples" / "format-2.tar.xz"
+SAMPLES = Path(__file__).parents[1] / "samples"
 IN_BACKUP = {f"early/{n:02}": n for n in range(1, 40)} | {"large": "x" * 5000, "middle": {"a": 1}}
 IN_FOLDERS = IN_BACKUP | {"late": [1, 2], "early/01": "changed"}
 
 
-@pytest.fixture
-def unstarted(make_cluster):
+@pytest.fixture(params=range(OLDEST_FORMAT, FORMAT + 1))
+def unstarted(make_cluster, request):
     cluster = make_cluster(start=False)
-    with tarfile.open(SAMPLE) as sample:
+    with tarfile.open(SAMPLES / f"format-{request.param}.tar.xz") as sample:
         sample.extractall(cluster.folder, filter="data")
     return cluster
 
@@ -31,6 +31,8 @@ def contents(db):
 
 
 def test_the_folders_open_whole_and_their_replicas_agree(unstarted):
+    with Replay(unstarted["a"].data_dir) as past:
+        assert past.run() > past.checkpointed
     cluster = unstarted.start()
     for _ in range(2):
         for node in cluster:
