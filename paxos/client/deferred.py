@@ -12,7 +12,7 @@ from twisted.logger import Logger
 from twisted.python.failure import Failure
 
 from paxos.client.base import BaseClient
-from paxos.client.core import CLOSED, Core, Done
+from paxos.client.core import CLOSED, Core
 from paxos.client.forks import Inheritable, blank_out, on_fork
 from paxos.client.link import LinkObserver
 from paxos.client.operation import Call, Sleep, Steps, TwistedRunner
@@ -53,23 +53,9 @@ class TwistedClient(BaseClient, TwistedRunner):
         self._core.close()
 
     def _run(self, steps: Steps[T]) -> Deferred[T]:
-        run = _Run(steps, self._perform, self._withdraw)
+        run = _Run(self, steps)
         run.resume(None, None)
         return run.outcome
-
-    def _perform(self, step: Call | Sleep, done: Done) -> None:
-        if isinstance(step, Sleep):
-            _sleep(
-                step, self._clock, lambda: done(Unavailable(CLOSED) if self._closed else None, None)
-            )
-            return
-        try:
-            self._core.submit(step, done)
-        except PaxosError as refusal:
-            done(refusal, None)
-
-    def _withdraw(self, call: Call) -> None:
-        self._core.withdraw(call)
 
     def _spawn(self, steps: Steps[None]) -> Callable[[], object]:
         return self._run(steps).addErrback(_report).cancel
@@ -100,15 +86,10 @@ def _report(failure: Failure) -> None:
 class _Run:
     """One operation in progress, with one Deferred however many steps it takes."""
 
-    __slots__ = ("_perform", "_step", "_steps", "_withdraw", "outcome")
+    __slots__ = ("_client", "_step", "_steps", "outcome")
 
-    def __init__(
-        self,
-        steps: Steps[Any],
-        perform: Callable[[Call | Sleep, Done], None],
-        withdraw: Callable[[Call], None],
-    ) -> None:
-        self._steps, self._perform, self._withdraw = steps, perform, withdraw
+    def __init__(self, client: TwistedClient, steps: Steps[Any]) -> None:
+        self._client, self._steps = client, steps
         self._step: Call | Sleep | None = None
         self.outcome: Deferred[Any] = Deferred(self._cancel)
 
@@ -123,14 +104,26 @@ class _Run:
         except Exception:
             self.outcome.errback()
         else:
-            self._step = step
-            self._perform(step, self.resume)
+            self._perform(step)
+
+    def _perform(self, step: Call | Sleep) -> None:
+        self._step = step
+        if isinstance(step, Sleep):
+            _sleep(step, self._client._clock, self._woken)
+            return
+        try:
+            self._client._core.submit(step, self.resume)
+        except PaxosError as refusal:
+            self.resume(refusal, None)
+
+    def _woken(self) -> None:
+        self.resume(Unavailable(CLOSED) if self._client._closed else None, None)
 
     def _cancel(self, outcome: Deferred[Any]) -> None:
         """The caller hears at once; whatever the operation has to undo goes on behind it."""
         if isinstance(self._step, Call):
-            self._withdraw(self._step)
-        undoing = _Run(self._steps, self._perform, self._withdraw)
+            self._client._core.withdraw(self._step)
+        undoing = _Run(self._client, self._steps)
         undoing.outcome.addErrback(lambda cancelled: None)
         undoing.resume(CancelledError(), None)
 
