@@ -74,9 +74,7 @@ class Comparison(NamedTuple):
     unchecked: dict[str, str]  # With the reason.
 
 
-def compare(
-    clients: Mapping[str, Client], progress: Callable[[], object] = lambda: None
-) -> Comparison:
+def compare(clients: Mapping[str, Client], progress: Callable[[], object]) -> Comparison:
     """Compare the named replicas at one slot, which they then also do among themselves."""
     unchecked: dict[str, str] = {}
     with contextlib.ExitStack() as stack:

@@ -10,7 +10,7 @@ import contextlib
 import itertools
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -162,9 +162,8 @@ class Replay(Client):
         batch = self._pack(Batch(self._executor.stamp, [self._pack(entry)], self._executor.stamp))
         return self._apply(Logged(self.slot, None, False, batch), [client])[0][0]
 
-    def _spawn(self, steps: Steps[None]) -> Callable[[], object]:
+    def _spawn(self, steps: Steps[None]) -> None:
         """No time passes in a replay, so a session needs no renewing."""
-        return lambda: None
 
 
 def _entries(logged: Logged) -> list[Any]:

@@ -81,11 +81,11 @@ class Admin(Call):
 
     __slots__ = ()
 
-    def __init__(self, verb: str, argument: object = None, timeout_s: float | None = None) -> None:
+    def __init__(self, verb: str, argument: object = None) -> None:
         self.body = (verb, argument)
         self.mode = "admin"
         self.patient = False
-        self.timeout_s = timeout_s
+        self.timeout_s = None
 
 
 class Flag:

@@ -9,7 +9,7 @@ from paxos.consensus.ballot import Ballot
 from paxos.host import Clock, Worker
 from paxos.storage.disk import Disk
 from paxos.storage.groups import padded
-from paxos.storage.ledger import Ledger, recover, slots_in
+from paxos.storage.ledger import recover, slots_in
 from paxos.storage.segments import Kind, Position, Record, Segments, body_of
 from paxos.tuning import PRODUCTION, Tuning
 
@@ -46,7 +46,6 @@ class AcceptorLog:
         self._worker = worker
         self._clock = clock
         self._segments = Segments(disk, salt, tuning)
-        self._ledger: Ledger
         self._ledger, self.votes = recover(self._segments, checkpointed)
         end = self._segments.resume(self._ledger.opening(0))
         self._ledger.tops_before.setdefault(end.segment, 0)

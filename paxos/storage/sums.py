@@ -6,14 +6,14 @@ can. It is never counted afresh from the rows, so damage does not pass into a la
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 FIRST_KEY = b"\1"  # Of the first table. Only the checkpoint's header lies below it.
 
 
 class Sums:
-    def __init__(self, tables: Mapping[int, int] | None = None) -> None:
-        self.tables = Counter(tables)  # By the table's number.
+    def __init__(self) -> None:
+        self.tables: Counter[int] = Counter()  # By the table's number.
         # A scrub outlasts checkpoints, so writes behind it must be counted for it.
         self.scrub_at = FIRST_KEY
         self.scrubbed = 0
