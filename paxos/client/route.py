@@ -15,7 +15,7 @@ class Route:
     """Which node to try next, how soon, and how long to let it stay silent."""
 
     def __init__(self, addresses: list[Address], random: Random) -> None:
-        self._addresses = list(addresses)
+        self.addresses = list(addresses)  # the one being tried is first
         self._random = random
         self._failures = 0
         self._silences = 0
@@ -24,16 +24,12 @@ class Route:
 
     @property
     def address(self) -> Address:
-        return self._addresses[0]
-
-    @property
-    def addresses(self) -> list[Address]:
-        return list(self._addresses)
+        return self.addresses[0]
 
     @property
     def silence_s(self) -> float:
         """Grows with distance, and with each false alarm, so that a slow node is still usable."""
-        least_s = SILENCE_S if len(self._addresses) > 1 else LONE_SILENCE_S
+        least_s = SILENCE_S if len(self.addresses) > 1 else LONE_SILENCE_S
         return min(max(least_s * 2.0**self._silences, 2 * self._handshake_s), MAX_SILENCE_S)
 
     @property
@@ -42,8 +38,8 @@ class Route:
         return "; ".join(f"{address}: {reason}" for address, reason in troubles.items())
 
     def add(self, address: Address) -> None:
-        if address not in self._addresses and len(self._addresses) < MAX_ADDRESSES:
-            self._addresses.append(address)
+        if address not in self.addresses and len(self.addresses) < MAX_ADDRESSES:
+            self.addresses.append(address)
 
     def greeted(self, handshake_s: float) -> None:
         self._handshake_s = handshake_s
@@ -56,13 +52,12 @@ class Route:
     def failed(self, reason: str, silent: bool) -> float:
         """Move to the next node. Returns the pause before dialling it: none in the first round."""
         self._troubles[self.address] = reason
-        self._addresses.append(self._addresses.pop(0))
+        self.addresses.append(self.addresses.pop(0))
         if silent and self.silence_s < MAX_SILENCE_S:
             self._silences += 1
         self._failures += 1
-        rounds, position = divmod(self._failures, len(self._addresses))
+        rounds, position = divmod(self._failures, len(self.addresses))
         if position:
             return 0.0
-        return min(BACKOFF_S * 2.0 ** min(rounds - 1, 8), MAX_BACKOFF_S) * self._random.uniform(
-            0.5, 1
-        )
+        longest_s = min(BACKOFF_S * 2.0 ** min(rounds - 1, 8), MAX_BACKOFF_S)
+        return longest_s * self._random.uniform(0.5, 1)
