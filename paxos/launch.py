@@ -22,29 +22,18 @@ _PR_SET_PDEATHSIG = 1
 _forker = ThreadPoolExecutor(max_workers=1, thread_name_prefix="launch")
 
 
-def die_with_parent() -> Callable[[], None] | None:
-    """A `preexec_fn` that has Linux kill the child when this process dies, even by SIGKILL."""
-    if sys.platform != "linux":
-        return None
-    prctl, parent = ctypes.CDLL(None).prctl, os.getpid()
-
-    def arm() -> None:
-        prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        if os.getppid() != parent:
-            os._exit(1)
-
-    return arm
-
-
 def spawn(
     command: Sequence[str], before_exec: Callable[[], object] = lambda: None, **options: Any
 ) -> "subprocess.Popen[Any]":
-    """Start a child that cannot outlive this process. The options are `Popen`'s."""
-    arm = die_with_parent()
+    """Start a child that Linux kills if we die, even by SIGKILL. The options are `Popen`'s."""
+    prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+    parent = os.getpid()
 
     def prepare() -> None:
-        if arm:
-            arm()
+        if prctl is not None:
+            prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+            if os.getppid() != parent:
+                os._exit(1)
         before_exec()
 
     return _forker.submit(lambda: subprocess.Popen(command, preexec_fn=prepare, **options)).result()
