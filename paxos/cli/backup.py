@@ -35,13 +35,12 @@ def backup(db: Client, file: Path, stale: bool) -> None:
     with (
         whole_file(file) as output,
         online.hold(db, stale) as held,
-        progress_bar(DownloadColumn()) as progress,
+        progress_bar(DownloadColumn()) as show,
     ):
-        task = progress.add_task("", total=None)
 
         def chunks() -> Iterator[bytes]:
             for chunk in held.chunks():
-                progress.advance(task, len(chunk))
+                show(advance=len(chunk))
                 yield chunk
 
         write_backup(output, held.header, chunks())
@@ -76,13 +75,12 @@ def restore(
       paxos restore monday.backup --data-dir /var/lib/paxos
       paxos restore survivors/a survivors/d --data-dir /var/lib/paxos
     """
-    with progress_bar(DownloadColumn()) as progress:
-        task = progress.add_task("", total=None)
+    with progress_bar(DownloadColumn()) as show:
         restored = restore_folder(
             sources,
             data_dir,
             machine,
-            lambda done, total: progress.update(task, completed=done, total=total),
+            lambda done, total: show(completed=done, total=total),
             with_log=not without_log,
         )
     for note in restored.notes:
@@ -109,9 +107,8 @@ def verify(db: Client, as_json: bool) -> None:
             for member in db.status()["members"]
             if member["type"] != "witness"
         }
-        progress = stack.enter_context(progress_bar())
-        task = progress.add_task("", total=None)
-        found = online.compare(clients, lambda: progress.advance(task))
+        show = stack.enter_context(progress_bar())
+        found = online.compare(clients, lambda: show(advance=1))
     if as_json:
         print_json(found._asdict())
     elif not found.differing:

@@ -1,11 +1,10 @@
 """`paxos export`: documents as JSON Lines."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import click
-from rich.progress import Progress
 
 from paxos import Client, Document
 from paxos.cli.options import selector_option, with_client
@@ -32,18 +31,17 @@ def export(db: Client, file: Path, prefix: str, selector: str | None) -> None:
     """
     with (
         whole_file(file) as output,
-        progress_bar(DOCUMENTS_COLUMN, quiet=output.isatty()) as progress,
+        progress_bar(DOCUMENTS_COLUMN, quiet=output.isatty()) as show,
     ):
-        count = write_records(output, _records(db.list(prefix, selector=selector), progress))
+        count = write_records(output, _records(db.list(prefix, selector=selector), show))
     click.echo(f"Exported {counted(count)}.", err=True)
 
 
-def _records(documents: Iterable[Document], progress: Progress) -> Iterator[dict[str, Any]]:
-    task = progress.add_task("", total=None, documents=0)
+def _records(documents: Iterable[Document], show: Callable[..., None]) -> Iterator[dict[str, Any]]:
     for count, document in enumerate(documents, 1):
         record = {"key": document.key, "value": values.tag(document.value)}
         if document.labels:
             record["labels"] = document.labels
         yield record
         if count % 256 == 0:
-            progress.update(task, documents=count)
+            show(documents=count)

@@ -86,14 +86,13 @@ def import_(db: Client, file: BinaryIO, allow_empty: bool, empty_values: bool) -
     """
     importer, total = Importer(db), _size_bytes(file)
     try:
-        with progress_bar(DOCUMENTS_COLUMN) as progress:
-            task = progress.add_task("", total=total, documents=0)
+        with progress_bar(DOCUMENTS_COLUMN) as show:
             try:
                 for count, item in enumerate(read_items(file, allow_empty, empty_values)):
                     importer.add(item)
                     if count % 64 == 0:
                         done = file.tell() if total else 0
-                        progress.update(task, completed=done, documents=importer.written)
+                        show(completed=done, total=total, documents=importer.written)
             except BadInput:
                 importer.flush()
                 raise

@@ -4,7 +4,8 @@ import contextlib
 import os
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -16,9 +17,10 @@ from paxos.storage.disk import sync_folder
 DOCUMENTS_COLUMN = TextColumn("{task.fields[documents]:,} documents")
 
 
-def progress_bar(*amounts: ProgressColumn, quiet: bool = False) -> Progress:
-    """On standard error, and only if that is a terminal."""
-    return Progress(
+@contextlib.contextmanager
+def progress_bar(*amounts: ProgressColumn, quiet: bool = False) -> Iterator[Callable[..., None]]:
+    """On standard error, and only if that is a terminal. Gives the bar's `Progress.update`."""
+    with Progress(
         BarColumn(),
         *amounts,
         TimeElapsedColumn(),
@@ -26,7 +28,8 @@ def progress_bar(*amounts: ProgressColumn, quiet: bool = False) -> Progress:
         transient=True,
         redirect_stdout=False,
         disable=quiet or not sys.stderr.isatty(),
-    )
+    ) as progress:
+        yield partial(progress.update, progress.add_task("", total=None, documents=0))
 
 
 def counted(count: int) -> str:
