@@ -35,22 +35,22 @@ VERBS = {
 }
 
 RECURSION_LIMIT = 6000  # a stored value may be 1,024 deep, and JSON takes several calls a level
-EXIT_STATUS = {NotFound: 3, Conflict: 4, Unavailable: 5, OutcomeUnknown: 5}
-CURES = {
-    NotFound: "`paxos list` shows what there is",
-    Conflict: "read it again, then retry",
-    Unavailable: "check --nodes and `paxos status`, or start a cluster with `paxos dev`",
-    OutcomeUnknown: "read before you retry",
+# The exit status, and the usual cure.
+ENDINGS = {
+    NotFound: (3, "`paxos list` shows what there is"),
+    Conflict: (4, "read it again, then retry"),
+    Unavailable: (5, "check --nodes and `paxos status`, or start a cluster with `paxos dev`"),
+    OutcomeUnknown: (5, "read before you retry"),
 }
 
 
 def failure(error: Exception, note: str = "", place: str = "") -> click.ClickException:
     """The line and exit status for an error. A note stands in for the usual cure."""
-    kind = next((kind for kind in EXIT_STATUS if isinstance(error, kind)), None)
-    cure = note or (CURES[kind] if kind else "")
+    status, cure = next((ENDINGS[kind] for kind in ENDINGS if isinstance(error, kind)), (1, ""))
+    cure = note or cure
     cause = f"{place}: {error}" if place else str(error)
     result = click.ClickException(printable(f"{cause}; {cure}" if cure else cause))
-    result.exit_code = EXIT_STATUS[kind] if kind else 1  # type: ignore[misc]
+    result.exit_code = status  # type: ignore[misc]
     return result
 
 
