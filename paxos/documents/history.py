@@ -91,11 +91,8 @@ class History:
 
     def require(self, revision: int) -> None:
         if revision < self.compacted:
-            raise self.gone(revision)
-
-    def gone(self, revision: int) -> Compacted:
-        message = f"revision {revision} is no longer kept; the oldest is {self.compacted}"
-        return Compacted(message, oldest=self.compacted)
+            message = f"revision {revision} is no longer kept; the oldest is {self.compacted}"
+            raise Compacted(message, oldest=self.compacted)
 
     def end_batch(self, revision: int) -> None:
         allowance = self.replaced + limits.TRIM_STEP_VERSIONS
