@@ -11,7 +11,6 @@ from random import Random
 from typing import Any
 from zlib import crc32
 
-from twisted.internet.address import IPv4Address
 from twisted.internet.error import ConnectionDone, ConnectionLost
 from twisted.python.failure import Failure
 
@@ -128,9 +127,6 @@ class Socket:
             self._producer_paused = True
             self._producer.pauseProducing()
 
-    def writeSequence(self, parts: list[bytes]) -> None:
-        self.write(b"".join(parts))
-
     def loseConnection(self) -> None:
         if not self.disconnecting:
             self.disconnecting = True
@@ -153,12 +149,6 @@ class Socket:
     def resumeProducing(self) -> None:
         self._reading = True
         self.network.scheduler.after(0.0, self._read, self.process)
-
-    def getPeer(self) -> IPv4Address:
-        return IPv4Address("TCP", self.other.process.name, 0)
-
-    def getHost(self) -> IPv4Address:
-        return IPv4Address("TCP", self.process.name, 0)
 
     def _transmit(self, data: bytes) -> None:
         self._unread_bytes += len(data)

@@ -37,9 +37,9 @@ def test_a_stream_keeps_its_order_through_loss_and_a_one_way_cut(pair):
     scheduler, network, near, far = pair
     network.loss = network.splits = 0.5
     frames = [frame(b"%d" % number) for number in range(40)]
-    near.transport.writeSequence(frames[:20])
+    near.transport.write(b"".join(frames[:20]))
     network.set_cuts({("a", "b")})
-    near.transport.writeSequence(frames[20:])
+    near.transport.write(b"".join(frames[20:]))
     far.transport.write(frames[0])
     scheduler.run(1)
     assert (far.data, near.data) == (b"".join(frames[:20]), frames[0])
