@@ -4,6 +4,8 @@ from collections.abc import Callable
 from heapq import heappop, heappush
 from random import Random
 
+from attrs import Factory, define
+
 Event = Callable[[], object]
 
 
@@ -47,25 +49,20 @@ class Scheduler:
         return True
 
 
+@define(eq=False)
 class Process:
     """One life of a program, from start to death. It is also that program's Clock."""
 
-    def __init__(
-        self,
-        scheduler: Scheduler,
-        name: str,
-        on_error: Callable[[Exception], object] | None = None,
-    ) -> None:
-        self.scheduler = scheduler
-        self.name = name
-        self.alive = True
-        self.paused = False
-        self.stall_s = 0.0  # Freeze for this long in mid-step, just after reading the clock.
-        self.stepping = False
-        self._on_error = on_error
-        self._overdue: list[Event] = []
-        self._rate = 1.0
-        self._offset_s = 0.0
+    scheduler: Scheduler
+    name: str
+    _on_error: Callable[[Exception], object] | None = None
+    alive: bool = True
+    paused: bool = False
+    stall_s: float = 0.0  # Freeze for this long in mid-step, just after reading the clock.
+    stepping: bool = False
+    _overdue: list[Event] = Factory(list)
+    _rate: float = 1.0
+    _offset_s: float = 0.0
 
     @property
     def reading(self) -> float:
