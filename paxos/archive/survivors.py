@@ -62,11 +62,7 @@ class Survivors:
         self._choose()
         self._uncompared = comparison.compare_states(replicas, machine, self._likeliest)
         self._doubt = self._find_doubt()
-
-    @property
-    def sure(self) -> bool:
-        """Whether every acknowledged write is certainly here."""
-        return not self._doubt
+        self.sure = not self._doubt  # That every acknowledged write is here.
 
     def log(self) -> Iterator[Logged]:
         """The slots that follow the checkpoint."""
