@@ -7,7 +7,6 @@ import msgpack
 import pytest
 
 from paxos.archive.restore import restore
-from paxos.archive.source import Logged, apply
 from paxos.consensus.ballot import Ballot
 from paxos.host import InlineWorker
 from paxos.storage.folder import Folder
@@ -36,7 +35,7 @@ def folder(tmp_path):
                 if value == LOG[2]:
                     executor.membership = value
                 applied = signed(slot, value="wrong") if slot == wrong else value
-                apply(executor, Logged(slot, None, True, applied))
+                executor.apply(slot, applied)
                 if slot == checkpoint:
                     executor.flush()
                     executor.state.checkpoint(slot, lambda: None)

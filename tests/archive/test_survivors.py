@@ -9,7 +9,7 @@ import pytest
 
 from paxos import Replay
 from paxos.archive.restore import restore
-from paxos.archive.source import Logged, apply, open_folders
+from paxos.archive.source import open_folders
 from paxos.archive.survivors import Survivors
 from paxos.consensus.acceptor import Acceptor
 from paxos.consensus.ballot import Ballot
@@ -29,7 +29,7 @@ def folder(tmp_path):
             for slot, value in enumerate(released, 1):
                 log.learn(slot, value)
                 log.release(slot)
-                apply(executor, Logged(slot, None, True, value))
+                executor.apply(slot, value)
                 if slot == max(checkpoint, skipped):
                     executor.flush()
                     executor.state.checkpoint(slot, lambda: None)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from paxos.documents.selectors import Requirement, parse
 from paxos.errors import InvalidRequest
-from paxos.limits import MAX_SELECTOR_LEASES, MAX_SELECTOR_LENGTH
+from paxos.limits import MAX_SELECTOR_LENGTH, MAX_SELECTOR_TERMS
 
 LABELS = {"env": "prod", "example.org/tier": "web", "blank": "", "in": "notin"}
 
@@ -32,7 +32,7 @@ def test_does_not_match(text):
 @pytest.mark.parametrize(
     "text",
     [",", "a,", "=x", "a=b=c", "a b", "!a=b", "a in x", "a in (x", "a in (x y)", "ain(x)", "a>1",
-     "!", None, "a" * (MAX_SELECTOR_LENGTH + 1), "a," * MAX_SELECTOR_LEASES + "a"],
+     "!", None, "a" * (MAX_SELECTOR_LENGTH + 1), "a," * MAX_SELECTOR_TERMS + "a"],
     ids=lambda text: str(text)[:12],
 )  # fmt: skip
 def test_refused(text):
