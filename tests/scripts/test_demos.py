@@ -2,6 +2,7 @@
 
 import re
 
+from support.pages import blocks
 from support.scripts import ROOT, assert_in_order, run_script
 
 
@@ -33,6 +34,16 @@ def test_the_diagram_in_the_docs_is_what_the_demo_draws(tmp_path):
     assert f"```mermaid\n{(tmp_path / 'diagram').read_text()}```" in guide
 
 
+def test_the_excerpt_in_the_readme_is_what_the_demo_prints():
+    (block,) = blocks("README.md", "console")
+    command, *shown = (" ".join(line.split()) for line in block.splitlines())
+    assert command == "$ scripts/python scripts/demo_three_editors.py"
+    assert any("Nack" in line for line in shown)
+    # Lines may be left out only where the README has dots.
+    pattern = "".join(r"(?:.*\n)+" if line == "..." else re.escape(f"{line}\n") for line in shown)
+    assert re.match(pattern, "".join(f"{line}\n" for line in run_script("demo_three_editors")))
+
+
 def test_a_leader_ends_the_duel_and_halves_the_messages():
     lines = run_script("demo_duel")
     assert_in_order(
@@ -61,7 +72,7 @@ def test_a_successor_recovers_one_slot_and_fills_the_other():
     )
 
 
-def test_a_replica_that_is_cut_off_costs_one_term_and_converges():
+def test_a_replica_that_is_cut_off_costs_one_lease_and_converges():
     lines = run_script("demo_cut_off_replica")
     assert_in_order(
         lines,
