@@ -28,7 +28,7 @@ from paxos.formats.entries import (
     Batch,
     Entry,
     Registration,
-    Writes,
+    WriteFrame,
     commands_of,
     read_batch,
 )
@@ -111,7 +111,7 @@ class Replay(Client):
                 if self._client_id or logged.slot != self.slot + 1:
                     raise InvalidRequest("the state has left this log; open a new replay")
                 entries = _entries(logged)
-                clients = [each.client_id for each in entries if isinstance(each, Writes)]
+                clients = [each.client_id for each in entries if isinstance(each, WriteFrame)]
                 results = self._apply(logged, clients)
                 yield _step(logged, entries, iter(results))
         if until is not None and until > self.slot:
@@ -155,7 +155,7 @@ class Replay(Client):
         if not self._client_id:
             self._client_id = self._try(Registration(REGISTER, b"replay"), b"replay")[2]
         number, client = next(self._numbers), self._client_id
-        _, code, result = self._try(Writes(WRITE, client, number, [[number, command]]), client)
+        _, code, result = self._try(WriteFrame(WRITE, client, number, [[number, command]]), client)
         return (from_wire(code, result), None) if code else (None, result)
 
     def _try(self, entry: Entry, client: bytes) -> Any:
@@ -175,7 +175,7 @@ def _entries(logged: Logged) -> list[Any]:
 def _step(logged: Logged, entries: list[Any], results: Iterator[list[Any]]) -> Step:
     commands = []
     for entry in entries:
-        rows = next(results, None) if isinstance(entry, Writes) else None
+        rows = next(results, None) if isinstance(entry, WriteFrame) else None
         outcomes = rows or itertools.repeat((0, 0, None))
         for body, (_, code, result) in zip(commands_of(entry), outcomes, strict=False):
             error = from_wire(code, result) if code else None

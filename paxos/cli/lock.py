@@ -14,7 +14,7 @@ from paxos import Client, LockLost
 from paxos.cli.main import failure
 from paxos.cli.options import with_client
 from paxos.client.coordination import Lock
-from paxos.client.lease import TRUSTED_SHARE
+from paxos.client.renewal import TRUSTED_SHARE
 from paxos.launch import spawn
 
 POLL_S = 0.01

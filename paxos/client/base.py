@@ -9,9 +9,9 @@ from paxos.client.coordination import Coordination
 from paxos.client.core import Core
 from paxos.client.documents import Documents
 from paxos.client.identity import Trust
-from paxos.client.lease import end_all
 from paxos.client.link import Connect
 from paxos.client.operation import Admin, Read, Steps, Write, operation
+from paxos.client.renewal import end_all
 from paxos.errors import InvalidRequest
 from paxos.formats.address import DEFAULT_NODES, parse_addresses
 from paxos.host import Clock

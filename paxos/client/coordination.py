@@ -7,7 +7,6 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from paxos.client.caller import Caller
 from paxos.client.exits import after_block, watched_exit
-from paxos.client.lease import Callback, Lease, LeaseOwner, lost_lease
 from paxos.client.operation import (
     BlockingRunner,
     Emit,
@@ -19,6 +18,7 @@ from paxos.client.operation import (
     Write,
     operation,
 )
+from paxos.client.renewal import Callback, Lease, LeaseOwner, lost_lease
 from paxos.client.stored import decode_value, encode_value
 from paxos.client.stream import stream
 from paxos.errors import Conflict, InvalidRequest, LockLost, NotFound, PaxosError, Unavailable

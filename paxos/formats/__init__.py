@@ -1,1 +1,1 @@
-"""What travels between processes or goes into the log. Each format has one module."""
+"""What travels between processes or goes into the log. A membership encodes itself."""

@@ -30,7 +30,7 @@ class Batch(NamedTuple):
     signature: bytes = bytes(SIGNATURE_BYTES)
 
 
-class Writes(NamedTuple):
+class WriteFrame(NamedTuple):
     """A client's frame."""
 
     tag: str
@@ -58,10 +58,10 @@ class Due(NamedTuple):
     command: Any
 
 
-Entry = Writes | Registration | Mark | Due
+Entry = WriteFrame | Registration | Mark | Due
 WRITE, REGISTER, MARK, DUE = "write", "register", "mark", "due"
 _READERS: dict[str, Callable[[Any], Entry]] = {
-    WRITE: Writes._make,
+    WRITE: WriteFrame._make,
     REGISTER: Registration._make,
     MARK: Mark._make,
     DUE: Due._make,
@@ -94,7 +94,7 @@ def read_entry(encoded: bytes) -> Entry:
 
 
 def commands_of(entry: Entry) -> list[Any]:
-    if isinstance(entry, Writes):
+    if isinstance(entry, WriteFrame):
         return [command for _, command in entry.requests]
     return [entry.command] if isinstance(entry, Due) else []
 
@@ -122,7 +122,7 @@ def is_value(value: bytes, knows: Knows, newest: int) -> bool:
 def is_entry(encoded: object, knows: Knows) -> bool:
     try:
         match read_entry(proved(encoded)) if type(encoded) is bytes else None:
-            case Writes(_, bytes(), int(), list(requests)):
+            case WriteFrame(_, bytes(), int(), list(requests)):
                 return all(type(number) is int and knows(each) for number, each in requests)
             case Registration(_, bytes(nonce)):
                 return len(nonce) == NONCE_BYTES

@@ -9,7 +9,7 @@ from attrs import define
 from paxos.errors import PaxosError
 
 Done = Callable[[PaxosError | None, Any], object]  # Takes an error, or None and a result.
-Observer = Callable[[float, int], object]  # Takes a duration, and how many requests took that long.
+Meter = Callable[[float, int], object]  # Takes a duration, and how many requests took that long.
 # Why a request should go to another node, if it should. It may be told how long that has waited.
 Trouble = Callable[..., str | None]
 # Why a checked request cannot be taken, if it cannot. Unavailable means that another node may.
@@ -17,7 +17,7 @@ Gate = Callable[[Any], PaxosError | None]
 
 
 @define
-class Entry:
+class Submission:
     """One client's numbered writes, encoded for the log."""
 
     payload: bytes

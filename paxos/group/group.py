@@ -7,7 +7,7 @@ from typing import Any
 
 from paxos.errors import InvalidRequest, PaxosError, Unavailable
 from paxos.formats.client import CHANGING_VERBS
-from paxos.group.caller import Done, Gate, Observer
+from paxos.group.caller import Done, Gate, Meter
 from paxos.group.maintenance import AdminVerb, Maintenance
 from paxos.group.reads import Polls, ReadGate
 from paxos.group.ticker import Ticker
@@ -40,7 +40,7 @@ class Group:
             **Maintenance(replica, identity).verbs,
         }
         self.status, self.elections = replica.status, replica.elections
-        self.on_read: Observer = lambda took_s, count: None  # Fronts answer reads, so they call it.
+        self.on_read: Meter = lambda took_s, count: None  # Fronts answer reads, so they call it.
 
         # The busy paths are the parts' own methods, since a wrapper would cost a call per frame.
         self.admit, self.write = self._writes.admit, self._writes.start
@@ -102,7 +102,7 @@ class Group:
         gauges = {"applied_slot": self._replica.executor.applied, "watchers": len(self._polls)}
         return Counter({**self._replica.counters, **gauges})
 
-    def measure(self, write: Observer, read: Observer, sync: Callable[[float], object]) -> None:
+    def measure(self, write: Meter, read: Meter, sync: Callable[[float], object]) -> None:
         """Report from now on how long writes, reads and syncs of the log take."""
         self._writes.on_answered, self.on_read, self._replica.log.on_sync = write, read, sync
 

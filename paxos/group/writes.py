@@ -11,7 +11,7 @@ from attrs import define
 
 from paxos import limits
 from paxos.errors import UnknownClient
-from paxos.group.caller import Caller, Entry, Observer, Trouble
+from paxos.group.caller import Caller, Meter, Submission, Trouble
 from paxos.group.ticker import Ticker
 from paxos.replica import Replica
 
@@ -23,7 +23,7 @@ class _Write:
     """An entry that this node has taken on, and not yet applied."""
 
     caller: Caller
-    entry: Entry
+    entry: Submission
     client_id: bytes
     arrived_at: float
     tries: int = 0  # Only those that may have reached a leader.
@@ -41,7 +41,7 @@ class WritesInFlight:
         self._writes: dict[_Write, None] = {}
         self._requests = self._bytes = 0
         self._queue: dict[Caller, None] = {}  # Callers that wait for room, in order.
-        self.on_answered: Observer | None = None
+        self.on_answered: Meter | None = None
         replica.executor.on_results = self._applied
         replica.router.on_new_route.append(self._new_leader)
 
@@ -70,7 +70,7 @@ class WritesInFlight:
                 return
             del self._queue[first]
 
-    def start(self, caller: Caller, entry: Entry, client_id: bytes, now: float) -> None:
+    def start(self, caller: Caller, entry: Submission, client_id: bytes, now: float) -> None:
         """Ends in the caller's `answer` or `refuse`. A registration's `client_id` is its nonce."""
         if trouble := self._trouble():
             caller.refuse(entry.numbers, trouble)
@@ -85,11 +85,10 @@ class WritesInFlight:
             self._ticker.start()
 
     def _submit(self, write: _Write, now: float) -> None:
-        write.tries += 1  # Counted first, since a cluster of one may apply it during the call.
         if self._send(write.entry.payload, write.entry.weight):
+            write.tries += 1
             write.retry_at = now + self._patience_s * write.tries
         else:
-            write.tries -= 1
             write.retry_at = now
 
     def _applied(self, client_id: bytes, rows: list[Any]) -> None:

@@ -138,7 +138,7 @@ class Executor:
         answers, marks = [], []
         machine.state.writable = True
         for index, entry in enumerate(entries):
-            if isinstance(entry, formats.Writes):
+            if isinstance(entry, formats.WriteFrame):
                 answers.append((entry.client_id, self._write(machine, entry)))
             elif isinstance(entry, formats.Registration):
                 # The slot makes the id new even if this entry is a late copy of an old one.
@@ -168,7 +168,7 @@ class Executor:
         versions.require(version, self.newest)
         self.version = max(self.version, version)
 
-    def _write(self, machine: StateMachine, entry: formats.Writes) -> list[Any]:
+    def _write(self, machine: StateMachine, entry: formats.WriteFrame) -> list[Any]:
         _, client_id, lowest, writes = entry
         record = self._clients.get(client_id)
         if record is None:

@@ -1,1 +1,1 @@
-"""The Twisted side: protocols for each role, the replica that joins them, and the daemon."""
+"""One node: its configuration, how it finds its cluster or recovers, its service and daemon."""

@@ -6,6 +6,7 @@ from paxos import InvalidRequest
 from paxos.documents.checks import check_request
 from paxos.documents.store import DocumentStore
 from paxos.documents.verbs import CLIENT_COMMANDS, COMMANDS, QUERIES, Command, Query
+from paxos.formats.versions import NEWEST
 
 NIL = b"\xc0"
 
@@ -15,8 +16,8 @@ def test_no_name_is_both_a_command_and_a_query():
 
 
 @pytest.mark.parametrize("verb", [*COMMANDS, *QUERIES])
-def test_every_verb_is_in_the_first_version(verb):
-    assert DocumentStore().needs([verb]) == 1
+def test_every_verb_is_in_a_version_that_this_release_supports(verb):
+    assert 1 <= DocumentStore().needs([verb]) <= NEWEST
 
 
 @pytest.mark.parametrize("request_", [["frob"], [], [1], [["save"]], "save", None, {0: "save"}])

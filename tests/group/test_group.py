@@ -6,7 +6,7 @@ import pytest
 
 from paxos import InvalidRequest, Unavailable, limits
 from paxos.formats.frames import pack
-from paxos.group.caller import Entry
+from paxos.group.caller import Submission
 from paxos.machine.base import NotYet
 from paxos.sim.cluster import Cluster
 
@@ -31,7 +31,9 @@ class FakeCaller:
 
     def submit(self, client_id, number, frame):
         assert self.group.admit(self)
-        self.group.write(self, Entry(pack(frame), [number], 0), client_id, self.group.clock.now())
+        self.group.write(
+            self, Submission(pack(frame), [number], 0), client_id, self.group.clock.now()
+        )
 
     def result(self, number):
         self.cluster.wait(lambda: number in self.results)

@@ -127,14 +127,14 @@ def test_a_removal_returns_only_once_the_new_voters_durably_know():
 
 def test_a_node_that_is_behind_does_not_say_that_a_voter_is_gone():
     with story() as cluster:
-        late = cluster.mail.drop((Accept, Trimmed, *NEWS_OF_A_RELEASE), to="c")
+        late = cluster.mail.hold((Accept, Trimmed, *NEWS_OF_A_RELEASE), to="c")
         d = admit(cluster)
         cluster.run(1)
         assert not cluster["c"].paxos.membership.named("d")
         removing = cluster.via["c"].call(Admin("remove", "d"))
         cluster.run(1)
         assert not removing.done
-        late.lift()
+        late.release()
         cluster.finish(removing)
         assert d.identity in cluster.audit.membership.retired
 

@@ -10,7 +10,7 @@ from paxos.errors import Forbidden
 from paxos.formats.client import REGISTRATION, parse_request
 from paxos.formats.frames import FrameError, pack
 from paxos.fronts.permissions import check_admin, check_command, check_query, check_writer
-from paxos.group.caller import Entry, Gate
+from paxos.group.caller import Gate, Submission
 from paxos.machine.base import StateMachine
 from paxos.machine.failures import failure
 from paxos.tls import UNRESTRICTED, Permit
@@ -61,13 +61,13 @@ class Screen:
         try:
             if kind == "register":
                 check_writer(self._permit)
-                return Screened("write", head, [Entry(payload, [number], 0)], [])
+                return Screened("write", head, [Submission(payload, [number], 0)], [])
             check_admin(self._permit, message[2])
             return Screened(kind, message[2], [[number, message[3]]], [])
         except Forbidden as error:
             return Screened(kind, None, [], [[number, error.code, error.detail]])
 
-    def _divide(self, payload: bytes, requests: list[Any]) -> list[Entry]:
+    def _divide(self, payload: bytes, requests: list[Any]) -> list[Submission]:
         """Entries that each fit a slot. Each starts out with the whole frame's payload.
 
         A short command can change a great deal, so bytes alone do not bound the work in a slot.
@@ -84,12 +84,12 @@ class Screen:
                 weight = 0
             if weight:
                 if run and total + weight > limits.MAX_SLOT_WEIGHT:
-                    entries.append(Entry(payload, run, total))
+                    entries.append(Submission(payload, run, total))
                     run, total = [], 0
                 total += weight
             run.append(number)
         if run:
-            entries.append(Entry(payload, run, total))
+            entries.append(Submission(payload, run, total))
         return entries
 
 
