@@ -122,6 +122,14 @@ class DivergenceCheck:
         if report.verdict == Verdict.OUTVOTED and member and self.differs(peer):
             raise Damage(f"{self._difference([peer])}, which a majority of the replicas shares")
 
+    def forget(self, peer: str) -> None:
+        """Its folder has been emptied, which is how an operator ends a dispute.
+
+        Its removal may need more copies first, and a replica in dispute gives no snapshot.
+        """
+        self._effects.pop(peer, None)
+        self._audits.pop(peer, None)
+
     def compare_logs(self, peer: str, slot: int, lineage: int | None) -> None:
         executor = self._executor
         if lineage is not None and self._state.checked and slot <= executor.applied:
