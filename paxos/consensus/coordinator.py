@@ -49,6 +49,9 @@ class Coordinator:
             self._asked.pop(self._tags.popleft(), None)
         return LeaseRequest(tag, duration_s)
 
+    def asked_at(self, tag: int) -> float | None:
+        return self._asked[tag][1] if tag in self._asked else None
+
     def handle_grant(self, voter: str, grant: Grant) -> None:
         if grant.tag not in self._asked or voter not in self.voters:
             return

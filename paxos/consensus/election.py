@@ -25,9 +25,15 @@ class Election:
         self._attempt = 0
         self._supporters: set[str] | None = None
         self._failed_campaigns = 0
-        self._timeout_s = 0.0
-        self.deadline = 0.0
+        self._spread = 1.0  # The time-out, in multiples of the shortest.
+        self._deadline = 0.0
+        self._in_phase_1 = False
         self.restart_timer(now)
+
+    @property
+    def deadline(self) -> float:
+        """Phase 1 waits for syncs. One that is under way may be the first sign of a slow disk."""
+        return self._deadline + (3 * self._timing.sync_s if self._in_phase_1 else 0.0)
 
     def leader(self, now: float) -> str:
         """The leader that this node hears, or ""."""
@@ -38,16 +44,16 @@ class Election:
             self.ballot, self._failed_campaigns = ballot, 0
             self.restart_timer(now)
         self._heard_at, self._supporters = now, None
-        self.deadline = now + self._timeout_s
+        self._in_phase_1, self._deadline = False, now + self._timing.election_s * self._spread
 
     def forget_leader(self) -> None:
         self._heard_at = -math.inf
 
-    def restart_timer(self, now: float) -> None:
+    def restart_timer(self, now: float, in_phase_1: bool = False) -> None:
         # Backing off lets phase 1 finish even where it takes longer than a time-out.
         back_off = min(max(1, self._failed_campaigns), MAX_BACK_OFF)
-        self._timeout_s = self._timing.election_s * self._random.uniform(1, 2) * back_off
-        self.deadline = now + self._timeout_s
+        self._spread = self._random.uniform(1, 2) * back_off
+        self._in_phase_1, self._deadline = in_phase_1, now + self._timing.election_s * self._spread
 
     def observe(self, ballot: Ballot) -> None:
         self._highest_round = max(self._highest_round, ballot.round)
@@ -75,5 +81,5 @@ class Election:
         self._highest_round += 1
         self._supporters = None
         self._failed_campaigns += 1
-        self.restart_timer(now)
+        self.restart_timer(now, in_phase_1=True)
         return Ballot(self._highest_round, self._me)

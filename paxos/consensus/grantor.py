@@ -16,7 +16,7 @@ class Grantor:
 
     def __init__(self, lease_s: float, earlier_lease_s: float, now: float) -> None:
         """`earlier_lease_s` is the longest lease that may have been granted before a restart."""
-        self._lease_s = lease_s
+        self.limit_s = lease_s  # It may rise only once the next restart would know of that.
         self._expiries: dict[str, float] = {}
         self.roster: Collection[str] = ()  # who keeps up, by the leader's last word
         # Forgotten grants cannot be named, so no Accepted may leave until they have run out.
@@ -24,7 +24,7 @@ class Grantor:
 
     def grant(self, holder: str, request: LeaseRequest, now: float) -> float:
         """Returns the duration granted. A grant of no duration still tells the asker the floor."""
-        duration_s = min(request.duration_s, self._lease_s) if holder in self.roster else 0.0
+        duration_s = min(request.duration_s, self.limit_s) if holder in self.roster else 0.0
         self._expiries[holder] = max(now + duration_s, self._expiries.get(holder, now))
         return duration_s
 

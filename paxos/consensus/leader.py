@@ -8,7 +8,6 @@
 A leader has one ballot and one membership for life.
 """
 
-from collections import deque
 from math import inf
 
 from paxos.consensus.announcer import Announcer
@@ -19,10 +18,11 @@ from paxos.consensus.messages import Accept, Accepted, Heartbeat, Invalidate
 from paxos.consensus.proposer import Proposer
 from paxos.consensus.roster import Roster
 from paxos.consensus.runtime import Runtime
-from paxos.consensus.timing import Timing
+from paxos.consensus.timing import Timing, Trail
 
 WINDOW_SLOTS = 32  # in flight at once
 LARGE_BYTES = 2**19
+REPORT_TICKS = 3.5  # How far behind the report of a replica that keeps up may be.
 
 
 class Leader:
@@ -35,7 +35,7 @@ class Leader:
         runtime: Runtime,
     ) -> None:
         self.proposer, self._membership, self._detector = proposer, membership, detector
-        self._timing, self._runtime, self._me = timing, runtime, proposer.ballot.node
+        self.timing, self._runtime, self._me = timing, runtime, proposer.ballot.node
         self._followers = [peer for peer in membership.acceptors if peer != self._me]
         self.announcer = Announcer(proposer, self._followers, runtime)
         self.applied = 0
@@ -45,10 +45,11 @@ class Leader:
         self._change: Membership | None = None
         self._roster = Roster(timing)
         self._listed: tuple[str, ...] = ()
-        self._recently_released: deque[int] = deque([0], maxlen=4)  # at each heartbeat
+        self._released = Trail()
         self._last_accepted: dict[str, int] = {}
         self._last_invalidated: dict[str, int] = {}
         self._stuck_ticks = 0
+        self._resend_tick = 3
 
     # Proposing
 
@@ -95,7 +96,7 @@ class Leader:
         """Returns whether the released prefix grew."""
         if not self.proposer.release(now):
             return False
-        self._stuck_ticks = 0
+        self._stuck_ticks, self._resend_tick = 0, 3
         self._propose_change()
         return True
 
@@ -103,11 +104,13 @@ class Leader:
         """Invalidate the holders that are slow to accept. Returns when to try a release again."""
         due, again_at = {}, inf
         for slot, chosen_at in self.proposer.chosen():
-            slow_at = chosen_at + self._timing.invalidate_s
+            slow_at = chosen_at + self.timing.invalidate_s
             for holder, deadline in self.proposer.awaited(slot, now).items():
                 invalidated = self._last_invalidated.get(holder, 0)
                 # Invalidating ourselves costs no message, so there is nothing to wait for.
-                at_once = holder == self._me or self._last_accepted.get(holder, 0) < invalidated
+                # Nor is there if the holder's last Invalidated has outrun its Accepted.
+                slow = self._last_accepted.get(holder, 0) < self.proposer.invalidated.get(holder, 0)
+                at_once = holder == self._me or slow
                 if slot > invalidated and (at_once or now >= slow_at):
                     due[holder] = invalidated = slot
                 again_at = min(again_at, deadline if slot <= invalidated else slow_at)
@@ -121,13 +124,19 @@ class Leader:
     def tick(self) -> None:
         self._beat()
         # An Accept is lost only to a reset or a full acceptor, so resending backs off.
-        self._stuck_ticks = ticks = self._stuck_ticks + 1 if self.proposer.proposals else 0
-        if ticks in (3, 6) or (ticks and ticks % 12 == 0):
+        self._stuck_ticks = self._stuck_ticks + 1 if self.proposer.proposals else 0
+        if self._overdue_ticks >= self._resend_tick:
+            self._resend_tick += min(self._resend_tick, 12)
             for peer in self._membership.acceptors:
                 if not self._runtime.backlogged(peer):
                     self._resend_to(peer)
         if self.ready and not self.proposer.proposals:
             self._fill_abandoned_slots()
+
+    @property
+    def _overdue_ticks(self) -> float:
+        """For how long no slot has been released, beyond what the measured delays explain."""
+        return self._stuck_ticks - self.timing.slowness_s // self.timing.heartbeat_s
 
     def connected(self, peer: str) -> None:
         if peer in self._followers:
@@ -135,7 +144,7 @@ class Leader:
             self._resend_to(peer)
 
     def lost_majority(self) -> bool:
-        patience_s = self._timing.patience_s
+        patience_s = self.timing.patience_s
         answering = [self._me, *self._detector.answering(patience_s)]
         new = self._runtime.now() - self._elected_at < patience_s
         return not new and not is_majority(answering, self._membership.voters)
@@ -145,15 +154,16 @@ class Leader:
 
     def _beat(self) -> None:
         now = self._runtime.now()
-        new = now - self._elected_at < self._timing.election_s
-        answering, expected = self._detector.answering(), self._recently_released[0]
+        new = now - self._elected_at < self.timing.election_s
+        lag_s = REPORT_TICKS * self.timing.heartbeat_s + 2 * self.timing.trip_s
+        answering, expected = self._detector.answering(), self._released.at(now - lag_s)
         keeps_up = {
             member.id: new or (member.id in answering and answering[member.id].released >= expected)
             for member in self._membership.members
             if member.may_lead
         }
         self._listed = self._roster.update(keeps_up, now)
-        self._recently_released.append(self.proposer.released)
+        self._released.add(self.proposer.released, now)
         self._runtime.send(self._membership.acceptors, self._heartbeat())
 
     def _resend_to(self, peer: str) -> None:
@@ -174,7 +184,9 @@ class Leader:
     @property
     def may_leave(self) -> bool:
         """Whether it is handing over, and the slots in flight have finished or are stuck."""
-        return self.successor is not None and (not self.proposer.proposals or self._stuck_ticks > 1)
+        return self.successor is not None and (
+            not self.proposer.proposals or self._overdue_ticks > 1
+        )
 
     def best_successor(self, membership: Membership) -> str | None:
         fit = {

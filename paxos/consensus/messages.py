@@ -138,6 +138,14 @@ class Verdict:
     OUTVOTED = 2  # the states differ, and a majority shares this one's
 
 
+class Delays(NamedTuple):
+    """What a node has lately measured."""
+
+    round_trip_s: float = 0.0  # to the furthest acceptor
+    sync_s: float = 0.0
+    transfer_s: float = 0.0  # how long a link to it has been busy with no pause
+
+
 class Report(NamedTuple):
     """What a node says of itself. It travels with each Grant, which spares a message.
 
@@ -158,6 +166,7 @@ class Report(NamedTuple):
     digests: Digests | None = None
     verdict: int = Verdict.NONE  # on the asker
     version: int = 1  # the newest cluster version that it supports
+    delays: Delays = Delays()
 
 
 @frozen

@@ -113,7 +113,8 @@ class Participant:
     def handle_prepare(self, proposer: str, prepare: messages.Prepare) -> None:
         if self.voter.handle_prepare(proposer, prepare) and prepare.ballot.node != self.id:
             self._step_down()
-            self.election.restart_timer(self._runtime.now())  # That candidate gets time to finish.
+            # That candidate gets time to finish.
+            self.election.restart_timer(self._runtime.now(), in_phase_1=True)
 
     def handle_accept(self, proposer: str, accept: messages.Accept) -> bool:
         """Returns whether it took another node's Accept, whose news the owner is to act on."""
@@ -141,13 +142,6 @@ class Participant:
         released, top, leased = self.acceptor.released, self.acceptor.top, self.reads.leased()
         report = Report(released, top, self.heard_leader(), leased, self.eligible, self.eager)
         self.voter.handle_lease_request(holder, request, self._owner.complete(holder, report))
-
-    def hearing(self, peer: str) -> None:
-        """A large frame is on its way in, with any heartbeat stuck behind it."""
-        now = self._runtime.now()
-        # It may be this node that was too busy to listen, so the leader gets longer than usual.
-        if peer == self.election.leader(now - self.timing.election_s):
-            self.election.hear_leader(self.election.ballot, now)
 
     # As proposer, in phase 1
 
@@ -181,7 +175,7 @@ class Participant:
         if not isinstance(candidate, Candidate) or promise.ballot != candidate.proposer.ballot:
             return
         candidate.handle_promise(acceptor, promise)
-        self.election.restart_timer(self._runtime.now())
+        self.election.restart_timer(self._runtime.now(), in_phase_1=True)
         if promise.released > released:
             self._owner.fetch(acceptor)
         if candidate.proposer.may_recover(released):

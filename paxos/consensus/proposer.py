@@ -40,7 +40,7 @@ class Proposer:
         self._highest: dict[int, Vote] = {}
         self._asked_from: dict[str, int] = {}  # where each acceptor's next page of votes begins
         self._unreported: dict[str, range] = {}  # the slots that each promise is silent on
-        self._invalidated: dict[str, int] = {}
+        self.invalidated: dict[str, int] = {}
 
     # Phase 1
 
@@ -128,13 +128,13 @@ class Proposer:
     # Release
 
     def handle_invalidated(self, holder: str, invalidated: Invalidated) -> None:
-        self._invalidated[holder] = max(invalidated.slot, self._invalidated.get(holder, 0))
+        self.invalidated[holder] = max(invalidated.slot, self.invalidated.get(holder, 0))
 
     def awaited(self, slot: int, now: float) -> dict[str, float]:
         """The holders that may still read past this slot unawares, and until when."""
         proposal, awaited = self.proposals[slot], {}
         for holder, deadline in proposal.holders.items():
-            knows = holder in proposal.accepted_by or self._invalidated.get(holder, 0) >= slot
+            knows = holder in proposal.accepted_by or self.invalidated.get(holder, 0) >= slot
             if not knows and now < deadline:
                 awaited[holder] = deadline
         return awaited

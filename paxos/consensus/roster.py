@@ -23,7 +23,7 @@ class _Entry:
 
 class Roster:
     def __init__(self, timing: Timing) -> None:
-        self._lease_s = timing.lease_s
+        self._lease_s = timing.shortest_lease_s
         self._entries: dict[str, _Entry] = {}
 
     def update(self, keeps_up: Mapping[str, bool], now: float) -> tuple[str, ...]:

@@ -1,36 +1,54 @@
-"""Every interval in the protocol, under one scale."""
+"""Every interval in the protocol. They stretch to fit the measured delays.
 
-from functools import cached_property
+Only progress depends on them. A grant states its own duration, so a wrong estimate is safe.
+"""
 
-from attrs import field, frozen, validators
+from collections import deque
+
+from paxos.consensus.messages import Delays
 
 # Local reads assume that no clock runs more than this much faster than another.
 DRIFT_MARGIN = 0.05
+QUICK_TRIP_S = 0.025  # The shortest intervals already allow for a round trip this long.
 
 
-@frozen
 class Timing:
-    scale: float = field(default=1.0, validator=validators.gt(0))
+    """The intervals as they now stand at one node."""
 
-    @cached_property
-    def heartbeat_s(self) -> float:
-        return 0.05 * self.scale
+    def __init__(self, scale: float = 1.0) -> None:
+        self.scale, self.heartbeat_s = scale, 0.05 * scale
+        self.adapt(Delays())
+        self.shortest_lease_s = self.lease_s
 
-    @cached_property
-    def election_s(self) -> float:
-        """The shortest election time-out. The longest is twice this."""
-        return 0.15 * self.scale
+    def adapt(self, delays: Delays) -> None:
+        scale, (round_trip_s, sync_s, transfer_s) = self.scale, delays
+        self.trip_s = trip_s = max(0.0, round_trip_s - QUICK_TRIP_S * scale)
+        self.sync_s = sync_s
+        # The shortest election time-out. The longest is twice this.
+        self.election_s = 0.15 * scale + trip_s
+        # A grant is usable about two round trips after it was asked for, once its floor is applied.
+        self.lease_s: float = 0.2 * scale + 3 * trip_s
+        # How long a chosen slot waits for a holder's Accepted before Invalidate is sent.
+        self.invalidate_s = 0.005 * scale + (round_trip_s if trip_s else 0.0)
+        # How long a node goes without a majority before it takes itself to be cut off.
+        self.patience_s = 0.6 * scale + 2 * trip_s
+        # How much longer a slot may take than on a quick network with quick disks.
+        self.slowness_s = 2 * trip_s + 2 * sync_s + 2 * transfer_s
 
-    @cached_property
-    def lease_s(self) -> float:
-        return 0.2 * self.scale
+    @property
+    def retry_s(self) -> float:
+        """How long a request that needs the log may take before it is presumed lost."""
+        return self.patience_s + self.slowness_s
 
-    @cached_property
-    def invalidate_s(self) -> float:
-        """How long a chosen slot waits for a holder's Accepted before Invalidate is sent."""
-        return 0.005 * self.scale
 
-    @cached_property
-    def patience_s(self) -> float:
-        """How long a node goes without a majority before it takes itself to be cut off."""
-        return 0.6 * self.scale
+class Trail:
+    """A rising number's recent past. A peer's report is compared with where we were back then."""
+
+    def __init__(self) -> None:
+        self._values: deque[tuple[float, int]] = deque(maxlen=256)
+
+    def add(self, value: int, now: float) -> None:
+        self._values.append((now, value))
+
+    def at(self, when: float) -> int:
+        return next((value for at, value in reversed(self._values) if at <= when), 0)

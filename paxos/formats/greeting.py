@@ -14,8 +14,8 @@ from paxos.formats.shapes import reader
 VERSION = 3  # Nodes that differ in this refuse each other, so add fields or tags instead.
 MAX_ID_CHARS = 64
 
-# The first two open a link that stays. The others are closed once they are answered.
-PROPOSE, LEARN, ASK, JOIN = "propose", "learn", "ask", "join"
+# The first three open a link that stays. The others are closed once they are answered.
+PROPOSE, MONITOR, LEARN, ASK, JOIN = "propose", "monitor", "learn", "ask", "join"
 
 _read_version = reader(int)
 
@@ -28,7 +28,7 @@ class BadGreeting(Exception):
 class Greeting:
     """Who has dialled, whom it wants, and what for."""
 
-    purpose: str = attrs.field(validator=in_((PROPOSE, LEARN, ASK, JOIN)))
+    purpose: str = attrs.field(validator=in_((PROPOSE, MONITOR, LEARN, ASK, JOIN)))
     # With its address, so that a node that has never heard of it can dial back.
     member: Member = attrs.field(validator=instance_of(Member))
     cluster_id: str = attrs.field(default="", validator=instance_of(str))

@@ -16,7 +16,7 @@ from paxos.machine.base import StateMachine
 from paxos.replica import Replica
 from paxos.storage.folder import Identity
 
-# A request that has got nowhere after this many times `patience_s` is better off elsewhere.
+# A request that has got nowhere after this many times `retry_s` is better off elsewhere.
 PATIENCES = 8
 STALLED_DISK_S = 2.0
 
@@ -113,7 +113,7 @@ class Group:
             return refusal
         if not replica.paxos.detector.in_touch(replica.paxos.membership.voters):
             return "it is not in touch with a majority of the cluster"
-        if waited_s > PATIENCES * replica.paxos.timing.patience_s:
+        if waited_s and waited_s > PATIENCES * replica.paxos.timing.retry_s:
             return "the cluster is making no progress"
         return None
 

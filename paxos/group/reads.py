@@ -29,7 +29,7 @@ class ReadGate:
         self, replica: Replica, machine: StateMachine, trouble: Trouble, ticker: Ticker
     ) -> None:
         self._replica, self._reads, self._counters = replica, replica.paxos.reads, replica.counters
-        self._now, self._patience_s = replica.turn.now, replica.paxos.timing.patience_s
+        self._now, self._timing = replica.turn.now, replica.paxos.timing
         self._machine, self._trouble, self._ticker = machine, trouble, ticker
         # When to ask for another round. For a batch that waits for a slot, that is never.
         self._waiting: dict[ReadBatch, float] = {}
@@ -54,7 +54,7 @@ class ReadGate:
             self._ticker.start()
 
     def _confirm(self, batch: ReadBatch, now: float) -> None:
-        self._waiting[batch] = now + self._patience_s
+        self._waiting[batch] = now + self._timing.patience_s
         self._reads.confirm(partial(self._confirmed, batch), batch.mode == "current")
 
     def _confirmed(self, batch: ReadBatch) -> None:

@@ -4,6 +4,7 @@ An entry goes to the leader as it is, and is answered when this node applies it.
 routed, and sending it again is always safe: the executor applies each write once.
 """
 
+from math import inf
 from operator import itemgetter
 from typing import Any
 
@@ -27,14 +28,14 @@ class _Write:
     client_id: bytes
     arrived_at: float
     tries: int = 0  # Only those that may have reached a leader.
-    retry_at: float = 0.0
+    sent_at: float = -inf  # Since the route last changed.
 
 
 class WritesInFlight:
     """Submits writes until they are applied, and limits how many there are at once."""
 
     def __init__(self, replica: Replica, trouble: Trouble, ticker: Ticker) -> None:
-        self._clock, self._patience_s = replica.clock, replica.paxos.timing.patience_s
+        self._clock, self._timing = replica.clock, replica.paxos.timing
         self._send = replica.router.submit
         self._trouble, self._ticker = trouble, ticker
         self._by_client: dict[bytes, list[_Write]] = replica.executor.waiting
@@ -87,9 +88,7 @@ class WritesInFlight:
     def _submit(self, write: _Write, now: float) -> None:
         if self._send(write.entry.payload, write.entry.weight):
             write.tries += 1
-            write.retry_at = now + self._patience_s * write.tries
-        else:
-            write.retry_at = now
+            write.sent_at = now
 
     def _applied(self, client_id: bytes, rows: list[Any]) -> None:
         numbers = list(map(_number, rows))
@@ -118,7 +117,7 @@ class WritesInFlight:
 
     def _new_leader(self) -> None:
         for write in self._writes:
-            write.retry_at = 0.0
+            write.sent_at = -inf
         self._clock.call_later(0, lambda: self.tick(self._clock.now()))
 
     def tick(self, now: float) -> bool:
@@ -128,7 +127,7 @@ class WritesInFlight:
             if trouble := self._trouble(now - write.arrived_at):
                 self._finish(write)
                 write.caller.refuse(write.entry.numbers, trouble, proposed=write.tries > 0)
-            elif now >= write.retry_at:
+            elif now >= write.sent_at + self._timing.retry_s * write.tries:
                 if write.caller.closed:
                     self._finish(write)
                 else:

@@ -37,6 +37,7 @@ class Link(FramedProtocol):
         self._replica, self.peer_id, self._lost = replica, peer_id, lost
         self._handlers = self.handlers(replica)
         self._complaint = ""
+        self._busy_since = 0.0  # Since when every read has ended within a frame.
         self._silent_ticks = 0
         self._sent = False
 
@@ -46,6 +47,8 @@ class Link(FramedProtocol):
                 self._tcp, BULK_BYTES if len(data) >= READ_BYTES else READ_BYTES, BULK_BYTES
             )
         super().dataReceived(data)
+        if self._busy_since and not self.unread_bytes:
+            self._busy_since = 0.0
 
     def send(self, framed: bytes) -> None:
         """It is framed already, so that all links share one copy."""
@@ -80,7 +83,8 @@ class Link(FramedProtocol):
 
     def frame_incomplete(self) -> None:
         self._silent_ticks = 0
-        self._replica.paxos.hearing(self.peer_id)
+        self._busy_since = self._busy_since or self._replica.turn.now()
+        self._replica.hearing(self.peer_id, self._busy_since)
 
     def bad_frame(self, reason: str) -> None:
         self._complaint = f"it sent {reason}"

@@ -10,7 +10,7 @@ from paxos.consensus.membership import Member, Membership, is_majority
 from paxos.consensus.messages import Message
 from paxos.errors import StartError
 from paxos.formats.frames import frame
-from paxos.formats.greeting import LEARN, PROPOSE, Greeting, NodeInfo
+from paxos.formats.greeting import LEARN, MONITOR, PROPOSE, Greeting, NodeInfo
 from paxos.formats.peer import encode
 from paxos.host import Clock
 from paxos.limits import MAX_STRANGERS, PEER_BUSY_BYTES
@@ -18,18 +18,33 @@ from paxos.net.framing import FramedProtocol
 from paxos.net.handshake import OutgoingHandshake
 from paxos.net.links import Handlers, Link
 from paxos.net.network import Network
-from paxos.net.roles import AcceptorProtocol, CatchUpProtocol, LearnerProtocol, ProposerProtocol
+from paxos.net.roles import (
+    AcceptorProtocol,
+    CatchUpProtocol,
+    GrantorProtocol,
+    LearnerProtocol,
+    MonitorProtocol,
+    ProposerProtocol,
+)
 from paxos.replica import Replica
 
 log = Logger()
 
 REDIAL_S = 0.08
 TICK_S = 0.3
-ANSWER_S = 2.0
+ANSWER_S = 4.0  # TCP, TLS and the greeting take four round trips.
 QUIET_FAILURES = 25  # a restart or a slow start deserves no line in the log
 
-_DIALLED: dict[str, type[Link]] = {PROPOSE: ProposerProtocol, LEARN: LearnerProtocol}
-_ANSWERED: dict[str, type[Link]] = {PROPOSE: AcceptorProtocol, LEARN: CatchUpProtocol}
+_DIALLED: dict[str, type[Link]] = {
+    PROPOSE: ProposerProtocol,
+    MONITOR: MonitorProtocol,
+    LEARN: LearnerProtocol,
+}
+_ANSWERED: dict[str, type[Link]] = {
+    PROPOSE: AcceptorProtocol,
+    MONITOR: GrantorProtocol,
+    LEARN: CatchUpProtocol,
+}
 
 
 class Peer:
@@ -180,9 +195,11 @@ class Peers:
         if not self._running or self._peers.get(peer.member.id) is not peer:
             return
         # One connection is enough to find out whether the node is back.
-        purpose = LEARN if ProposerProtocol in peer.links else PROPOSE
-        if purpose in peer.calls or _DIALLED[purpose] in peer.links:
-            return
+        for purpose in _DIALLED if ProposerProtocol in peer.links else [PROPOSE]:
+            if purpose not in peer.calls and _DIALLED[purpose] not in peer.links:
+                self._call(peer, purpose)
+
+    def _call(self, peer: Peer, purpose: str) -> None:
         greeting = evolve(
             self._greeting, purpose=purpose, target_id=peer.member.id, target_name=peer.member.name
         )
@@ -219,7 +236,7 @@ class Peers:
         peer.failures %= 2  # stay with the address that worked
         self._attach(peer, _DIALLED[purpose], call)
         self._dial(peer)
-        if purpose == PROPOSE:
+        if purpose != LEARN:
             self._replica.turn.run(self._replica.paxos.connected, peer.member.id)
 
     def _failed(self, peer: Peer, purpose: str, reason: str) -> None:

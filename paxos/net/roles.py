@@ -5,9 +5,12 @@
                       <-- Promise, Accepted --
     LearnerProtocol   -- Fetch -->                        CatchUpProtocol
                       <-- Fetched --
+    MonitorProtocol   -- Heartbeat, LeaseRequest -->      GrantorProtocol
+                      <-- Grant --
 
-Every node dials every other, so it holds both ends. A learner has a connection of its own, so that
-catching up never delays a heartbeat. A node's messages to itself go to the same handlers.
+Every node dials every other, so it holds both ends of all three connections. The last carries only
+small messages, so that no value and no snapshot ever stands before a heartbeat or a lease. A node's
+messages to itself go to the same handlers.
 """
 
 from paxos.consensus import messages
@@ -24,9 +27,6 @@ class ProposerProtocol(Link):
             messages.Promise: replica.paxos.handle_promise,  # Phase 1b.
             messages.Accepted: replica.paxos.handle_accepted,  # Phase 2b.
             messages.Nack: replica.paxos.handle_nack,
-            messages.PreVoted: replica.paxos.handle_pre_voted,
-            messages.Grant: replica.handle_grant,
-            messages.Invalidated: replica.paxos.handle_invalidated,
             messages.Hurry: replica.paxos.handle_hurry,
         }
 
@@ -39,13 +39,9 @@ class AcceptorProtocol(Link):
         return {
             messages.Prepare: replica.paxos.handle_prepare,  # Phase 1a.
             messages.Accept: replica.handle_accept,  # Phase 2a, unless the disk is behind.
-            # These are for the learner, but come this way so as to follow their Accepts.
+            # This is for the learner, but comes this way so as to follow its Accept.
             messages.Released: replica.paxos.handle_released,
-            messages.Heartbeat: replica.paxos.handle_heartbeat,
-            messages.PreVote: replica.paxos.handle_pre_vote,
             messages.TakeOver: replica.paxos.handle_take_over,
-            messages.LeaseRequest: replica.paxos.handle_lease_request,
-            messages.Invalidate: replica.paxos.handle_invalidate,
             messages.Forward: replica.router.handle_forward,
             messages.ChangeRequest: replica.admission.handle_change_request,
         }
@@ -71,4 +67,29 @@ class CatchUpProtocol(Link):
         return {
             messages.Fetch: replica.catch_up_server.handle_fetch,
             messages.FetchChunk: replica.catch_up_server.handle_fetch_chunk,
+        }
+
+
+class MonitorProtocol(Link):
+    """It sends one peer the messages that must be on time, and takes the answers."""
+
+    @staticmethod
+    def handlers(replica: Replica) -> Handlers:
+        return {
+            messages.PreVoted: replica.paxos.handle_pre_voted,
+            messages.Grant: replica.handle_grant,
+            messages.Invalidated: replica.paxos.handle_invalidated,
+        }
+
+
+class GrantorProtocol(Link):
+    """It takes those messages from one peer, and answers from memory."""
+
+    @staticmethod
+    def handlers(replica: Replica) -> Handlers:
+        return {
+            messages.Heartbeat: replica.paxos.handle_heartbeat,
+            messages.PreVote: replica.paxos.handle_pre_vote,
+            messages.LeaseRequest: replica.paxos.handle_lease_request,
+            messages.Invalidate: replica.paxos.handle_invalidate,
         }

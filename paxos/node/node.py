@@ -4,6 +4,7 @@ Everything that touches the machine is handed in, so the simulator runs this cla
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from random import Random
 
 from attrs import evolve
@@ -205,6 +206,10 @@ class Node:
         self.identity = identity
         self._founders = Membership.decode(identity.founders) if identity.founders else None
 
+    def _record_lease(self, worker: Worker, duration_s: float, done: Callable[[], object]) -> None:
+        self.identity = evolve(self.identity, longest_term_s=duration_s)
+        worker.run(partial(self.folder.save, self.identity), lambda _: done())
+
     def _serve(self, seeds: list[str]) -> None:
         config, clock, founders = self.config, self.clock, self._founders
         if founders is None:
@@ -234,6 +239,7 @@ class Node:
             before.cluster_id,
             before.restored_at,
             before.longest_term_s,
+            partial(self._record_lease, worker),
         )
         logger = Logger("paxos.replica")
         self.replica = replica = Replica(

@@ -7,7 +7,6 @@ A change is *settled* once enough of the new voters durably hold the log through
 cluster still depends on the old ones, so no operator is told that it is done.
 """
 
-from collections import deque
 from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
@@ -18,6 +17,7 @@ from paxos.consensus.leader import Leader
 from paxos.consensus.membership import Member, Membership, could_split, is_majority
 from paxos.consensus.messages import ChangeRequest
 from paxos.consensus.participant import Participant
+from paxos.consensus.timing import Trail
 from paxos.errors import OutcomeUnknown, PaxosError
 from paxos.host import Logger
 from paxos.limits import MAX_MEMBERS, MAX_VOTERS
@@ -25,8 +25,8 @@ from paxos.replica.copies import lagging
 from paxos.replica.routing import Router
 from paxos.replica.turn import Turn
 
-REQUEST_S = 3.0
-RECENT_TICKS = 6  # How old the news of a healthy peer's last sync can be.
+REQUEST_PATIENCES = 5
+RECENT_TICKS = 5.5  # How old the news of a healthy peer's last sync can be, if all is quick.
 
 Done = Callable[[PaxosError | None], object]
 
@@ -56,7 +56,7 @@ class Admission:
         self._paxos, self._router, self._differs = paxos, router, differs
         self._start_line, self._turn, self._logger = start_line, turn, logger
         self._requests: list[_Request] = []
-        self._released: deque[int] = deque([0], maxlen=RECENT_TICKS)  # at each tick
+        self._released = Trail()
         self._changed_at = paxos.applied  # no earlier than the last change
         self.settled = False
         self._just_removed = False
@@ -95,7 +95,7 @@ class Admission:
         return objection
 
     def request(self, verb: str, name: str, done: Done) -> None:
-        gives_up_at = self._turn.now() + REQUEST_S * self._paxos.timing.scale
+        gives_up_at = self._turn.now() + REQUEST_PATIENCES * self._paxos.timing.patience_s
         self._pursue(_Request(verb, name, gives_up_at, done))
 
     def _pursue(self, request: _Request) -> None:
@@ -158,7 +158,7 @@ class Admission:
         if self._paxos.leader:
             self._promote(self._paxos.leader)
             self._raise_version(self._paxos.leader)
-        self._released.append(self._paxos.acceptor.released)
+        self._released.add(self._paxos.acceptor.released, self._turn.now())
         if self._just_removed and self._granted("remove", self._paxos.me):
             self._just_removed = False
             self._logger.warn(
@@ -258,8 +258,14 @@ class Admission:
         )
 
     def _lagging(self, membership: Membership, strict: bool) -> list[str]:
-        slot = max(self._changed_at, self._released[0])
+        slot = max(self._changed_at, self._expected(RECENT_TICKS, syncs=5))
         return lagging(membership, self._paxos.detector.answering(), slot, strict)
+
+    def _expected(self, ticks: float, syncs: int = 0) -> int:
+        """The slot that a peer which keeps up would have reported by now."""
+        timing = self._paxos.timing
+        lag_s = ticks * timing.heartbeat_s + 2 * timing.trip_s + syncs * timing.sync_s
+        return self._released.at(self._turn.now() - lag_s)
 
     # Deciding, at the leader
 
@@ -304,7 +310,7 @@ class Admission:
             answering = self._paxos.detector.answering()
             report = answering.get(member.id)
             larger = membership.with_member(evolve(member, voting=True))
-            if not report or report.released < self._released[-1]:
+            if not report or report.released < self._expected(0.5):
                 continue
             if self._differs(member.id) or self._lagging(larger, strict=True):
                 continue

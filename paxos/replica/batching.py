@@ -34,6 +34,7 @@ class Batcher:
         self._leader = leader
         self.queue: deque[tuple[bytes, int]] = deque()  # entries, with their weights
         self.quiet = True  # the last slot held one small entry, and none was in flight
+        self._large: dict[int, bytes] = {}  # the entries in flight that fill a slot alone
         self._queued_bytes = 0
         self._weight = 0  # proposed since nothing was last in flight
         self._proposed_at = self._last_stamp = 0.0
@@ -42,14 +43,18 @@ class Batcher:
 
     def enqueue(self, entry: bytes, weight: int = 0) -> None:
         """An entry past the limit is dropped. The node that took it in sends it again."""
-        if self._queued_bytes < QUEUE_BYTES:
+        if self._queued_bytes < QUEUE_BYTES and not (len(entry) > BATCH_BYTES and self._has(entry)):
             self.queue.append((entry, weight))
             self._queued_bytes += len(entry)
         self._turn.flush_soon()
 
     def propose(self) -> None:
         leader = self._leader
+        if self._large and leader:
+            self._large = {s: e for s, e in self._large.items() if s in leader.proposer.proposals}
         while self.queue and leader and self._may_propose(leader):
+            if len(self.queue[0][0]) > BATCH_BYTES:
+                self._large[leader.proposer.next_slot] = self.queue[0][0]
             leader.propose(self._next_batch(in_flight=bool(leader.proposer.proposals)))
 
     def tick(self) -> None:
@@ -57,6 +62,10 @@ class Batcher:
             self.enqueue(entry)
         if self.queue:
             self._turn.flush_soon()
+
+    def _has(self, entry: bytes) -> bool:
+        """A repeat does no harm to the state, but on a slow link it would double the wait."""
+        return entry in self._large.values() or any(entry == each for each, _ in self.queue)
 
     def _may_propose(self, leader: Leader) -> bool:
         if not leader.ready or self._checkpoints.congested:
@@ -66,7 +75,8 @@ class Batcher:
             return True
         if self._weight >= MAX_SLOT_WEIGHT:  # congestion shows only once a slot is applied
             return False
-        if self._queued_bytes < GATHER_BYTES and self._turn.now() - self._proposed_at < GATHER_S:
+        gather_s = GATHER_S + 2 * leader.timing.trip_s / WINDOW_SLOTS  # So the window lasts.
+        if self._queued_bytes < GATHER_BYTES and self._turn.now() - self._proposed_at < gather_s:
             return False
         size = sum([len(proposal.value) for proposal in in_flight.values()])
         return len(in_flight) < WINDOW_SLOTS and size < WINDOW_BYTES

@@ -40,6 +40,7 @@ class CatchUp:
     _turn: Turn
     _random: Random
     _logger: Logger
+    leader_sending_at: float = -math.inf  # when part of a frame last came from the leader
     _source: str = ""  # who owes us a reply
     _heard_at: float = 0.0
     _patience_factor: int = 1
@@ -80,7 +81,7 @@ class CatchUp:
             and self._paxos.detector.silence_s(self._source) > grace_s
         ):
             return waited_s > grace_s
-        if waited_s < max(grace_s, timing.patience_s * self._patience_factor):
+        if waited_s < max(grace_s, timing.patience_s * self._patience_factor + timing.slowness_s):
             return False
         # The link may only be slow, in which case asking again just as soon would never end.
         self._patience_factor = min(2 * self._patience_factor, MAX_PATIENCE_FACTOR)
@@ -101,6 +102,9 @@ class CatchUp:
         awaited = self._source and source in ("", self._source)
         if awaited or self._transfer or not self._applier.may_apply:
             return
+        arriving = self._turn.now() - self.leader_sending_at < self._paxos.timing.election_s
+        if arriving and not source and not self._paxos.acceptor.votes:
+            return  # The next slot is likely to be on its way, and a slow link can ill afford two.
         self._source, self._heard_at = source or self._choose_source(), self._turn.now()
         if self._source:
             lineage = self._executor.lineage.at(self._paxos.acceptor.released)

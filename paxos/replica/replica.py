@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from paxos.consensus.acceptor import Acceptor
 from paxos.consensus.ballot import Ballot
+from paxos.consensus.delays import FORGOTTEN_S, DelayMeter
 from paxos.consensus.grantor import Grantor
 from paxos.consensus.membership import Member, Membership
 from paxos.consensus.messages import Accept, Fetched, Grant, LeaseRequest, Message, Report
@@ -23,6 +24,7 @@ from paxos.replica.catchup import CatchUp
 from paxos.replica.catchup_server import CatchUpServer
 from paxos.replica.checkpoints import Checkpoints
 from paxos.replica.divergence import DivergenceCheck
+from paxos.replica.lease_limit import LeaseLimit, Record
 from paxos.replica.routing import Router
 from paxos.replica.scrubber import keep_scrubbing
 from paxos.replica.status import member_row
@@ -45,6 +47,7 @@ class Origin(NamedTuple):
     cluster_id: str
     restored_at: int
     longest_lease_s: float  # that it may have granted before this start
+    record_lease: Record
 
 
 class Replica:
@@ -79,6 +82,11 @@ class Replica:
             if self.me.type == "witness"
             else None,
         )
+        recorded_s = max(origin.longest_lease_s, timing.lease_s)
+        self._lease_limit = LeaseLimit(
+            voter.grantor, timing, turn, origin.record_lease, recorded_s, clock.now()
+        )
+        self._meter = DelayMeter()
         membership = self._load()
         self.paxos = paxos = Participant(
             self.me, membership, executor.applied, voter, timing, tuning, random, turn, self
@@ -202,9 +210,20 @@ class Replica:
                 self._apply_released()
 
     def handle_grant(self, voter: str, grant: Grant) -> None:
+        if (asked_at := self.paxos.coordinator.asked_at(grant.tag)) is not None:
+            self._meter.round_trip(voter, self.turn.now() - asked_at)
         self.divergence.handle_report(voter, grant.report)
         if voter not in self.divergence.forked:
             self.paxos.handle_grant(voter, grant)
+
+    def hearing(self, peer: str, since: float) -> None:
+        """Part of a frame has come, on a link that has been busy since then."""
+        election, now = self.paxos.election, self.turn.now()
+        self._meter.transfer(now - since, now)
+        # It may be this node that was too busy to listen, so the leader gets longer than usual.
+        if peer == election.leader(now - self.paxos.timing.election_s):
+            election.hear_leader(election.ballot, now)
+            self.catch_up.leader_sending_at = now
 
     # What the participant reports, as its `Owner`
 
@@ -239,6 +258,7 @@ class Replica:
             digests=self.divergence.digests(),
             verdict=self.divergence.verdict(asker),
             version=self.executor.newest,
+            delays=self._meter.own,
         )
 
     def touched_by(self, value: bytes) -> set[str] | None:
@@ -298,6 +318,7 @@ class Replica:
     def _tick(self) -> None:
         paxos = self.paxos
         self.turn.later(paxos.timing.heartbeat_s, self._tick)
+        self._adapt()
         self._apply_if_due(1)  # Or catch-up would take these slots for missed, and fetch them.
         paxos.stalled, leader = self.checkpoints.stalled(), paxos.leader
         staying = leader and leader.successor is None
@@ -318,6 +339,16 @@ class Replica:
         self.divergence.judge()
         self.checkpoints.tick()
         self.log.tick()
+
+    def _adapt(self) -> None:
+        paxos, membership = self.paxos, self.paxos.membership
+        reports = paxos.detector.answering(FORGOTTEN_S)
+        if paxos.member:  # A far read-only replica is no reason for the voters to slow down.
+            reports = {peer: reports[peer] for peer in membership.acceptors if peer in reports}
+        paxos.timing.adapt(
+            self._meter.tick(reports, membership.voters, self.log.sync_s, self.turn.now())
+        )
+        self._lease_limit.tick()
 
     def _due_failed(self, error: Exception) -> None:
         self.executor.on_due_failed = lambda error: None  # Once is enough.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import combinations
 
 from paxos.consensus import messages
 from paxos.consensus.timing import DRIFT_MARGIN
@@ -94,6 +95,10 @@ class Faults:
         network.latency_s = random.choice((0.0001, 0.0005, 0.003, 0.01))
         network.loss = random.choice((0, 0, 0.003, 0.03))
         network.splits = random.choice((0, 0, 0.05))
+        if random.random() < 0.15:
+            network.rates = dict.fromkeys("abcdefgh", random.choice((10e6, 100e6)))
+        if random.random() < 0.08:
+            self.spread_out()
         for host in self._cluster.hosts.values():
             host.sync_s = random.choice((0.0002, 0.001, 0.005))
             host.large = random.random() < 0.3
@@ -234,6 +239,15 @@ class Faults:
         added = network.cuts - before
         self._cluster.note(f"cut: {' '.join(sorted(map('>'.join, added)))}")
         self._mend(lambda: network.set_cuts(network.cuts - added))
+
+    def spread_out(self) -> None:
+        """Put the nodes in distant sites, with round trips of up to 400 ms."""
+        network, furthest_s = self._cluster.network, self._random.choice((0.03, 0.08, 0.2))
+        network.jitter = self._random.choice((0.0, 0.3))
+        self._cluster.counters["distant_sites"] += 1
+        for one, other in combinations("abcdefgh", 2):
+            delay_s = furthest_s * self._random.uniform(0.1, 1)
+            network.distance[one, other] = network.distance[other, one] = delay_s
 
     def slow_link(self, host: Host) -> None:
         slow, link = self._cluster.network.slow, (host.name, self._other(host))

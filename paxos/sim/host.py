@@ -35,6 +35,7 @@ class Host:
         self.folder = Folder()
         self.clock_rate = 1.0
         self.sync_s = 0.0005  # The mean time that a worker's job takes.
+        self.steady_disk = False  # Whether every job takes just that long.
         self.damaged = False  # Whether the node has cause to report damage.
         self.large = False  # Whether its state counts as too large to check before it votes.
         self.scrapped = False
@@ -226,7 +227,7 @@ class Host:
 
     def _worker(self, name: str) -> Worker:
         def duration_s() -> float:
-            return self._random.expovariate(1 / self.sync_s)
+            return self.sync_s if self.steady_disk else self._random.expovariate(1 / self.sync_s)
 
         return self.workers.setdefault(name, Worker(self.life, duration_s))
 

@@ -7,6 +7,7 @@ overtake each other freely.
 from collections import deque
 from collections.abc import Callable
 from functools import partial
+from math import inf
 from random import Random
 from typing import Any
 from zlib import crc32
@@ -18,6 +19,7 @@ from paxos.sim.scheduler import Event, Process, Scheduler
 
 RETRANSMIT_S = 0.2
 SEND_BUFFER_BYTES = 65536
+PACKET_BYTES = 16384
 CLOSED = b""  # In a stream, after the last data.
 
 
@@ -29,6 +31,10 @@ class Network:
         self.loss = 0.0  # The chance that a write needs a retransmission.
         self.splits = 0.0  # The chance that a write arrives in two parts.
         self.slow: dict[tuple[str, str], float] = {}  # Seconds added, by (source, target).
+        self.distance: dict[tuple[str, str], float] = {}  # The same, but it is no fault.
+        self.jitter = 0.0  # The share of that which is random.
+        self.rates: dict[str, float] = {}  # Bytes a second that can leave a machine.
+        self._sending: dict[str, deque[Socket]] = {}  # Who has packets to send, by machine.
         self.cuts: set[tuple[str, str]] = set()
         self.sockets: dict[Socket, None] = {}  # A set with a repeatable order.
         self.digest = 0  # Of every byte written, and when.
@@ -67,10 +73,33 @@ class Network:
 
     def delay_s(self, source: str, target: str) -> float:
         chance = self.random.random
-        delay_s = self.latency_s * (0.5 + chance()) + self.slow.get((source, target), 0.0)
+        delay_s = self.latency_s * (0.5 + chance())
+        delay_s += self.slow.get((source, target), 0.0)
+        if distance_s := self.distance.get((source, target)):
+            delay_s += distance_s * (1 - self.jitter * chance())
         if self.loss and chance() < self.loss:
             delay_s += RETRANSMIT_S * chance()
         return delay_s
+
+    def take_turns(self, socket: "Socket") -> None:
+        """A machine's connections share its rate, a packet at a time."""
+        name = socket.process.name
+        turns = self._sending.setdefault(name, deque())
+        turns.append(socket)
+        if len(turns) == 1:
+            self._send_packet(turns)
+
+    def _send_packet(self, turns: deque["Socket"]) -> None:
+        def sent() -> None:
+            socket = turns.popleft()
+            socket.send_packet()
+            if socket.packets:
+                turns.append(socket)
+            if turns:
+                self._send_packet(turns)
+
+        rate = self.rates.get(turns[0].process.name, inf)
+        self.scheduler.after(len(turns[0].packets[0]) / rate, sent)
 
     def drop_sockets(self, process: Process, silently: bool) -> None:
         """A killed process's kernel closes its connections. A power cut tells nobody."""
@@ -102,8 +131,9 @@ class Socket:
         self.process = process
         self.protocol: Any = None
         self.disconnecting = False
-        self.vanished = False
+        self.vanished = self._broken = False
         self._stalled: list[bytes] = []  # Written into a cut link.
+        self.packets: deque[bytes] = deque()  # Waiting for their turn, where the rate is limited.
         self._incoming: deque[tuple[float, bytes]] = deque()
         self._unread_bytes = 0  # Written here, and not yet read at the other end.
         self._reading = True
@@ -135,6 +165,8 @@ class Socket:
 
     def abortConnection(self) -> None:
         self._stalled.clear()
+        if not self.disconnecting and self.packets:
+            self.packets = deque([self.packets[0]])  # That one is already on its way.
         self.loseConnection()
 
     def registerProducer(self, producer: Any, streaming: bool) -> None:
@@ -152,6 +184,24 @@ class Socket:
 
     def _transmit(self, data: bytes) -> None:
         self._unread_bytes += len(data)
+        if self.packets or self.process.name in self.network.rates:
+            idle = not self.packets
+            self.packets += [
+                data[at : at + PACKET_BYTES] for at in range(0, len(data) or 1, PACKET_BYTES)
+            ]
+            if idle:
+                self.network.take_turns(self)
+        else:
+            self._put_on_link(data)
+
+    def send_packet(self) -> None:
+        packet = self.packets.popleft()
+        if self._broken:
+            self.packets.clear()
+        else:
+            self._put_on_link(packet)
+
+    def _put_on_link(self, data: bytes) -> None:
         if self._stalled or not self.network.reaches(self.process.name, self.other.process.name):
             self._stalled.append(data)
         else:
@@ -166,13 +216,13 @@ class Socket:
     def reset(self) -> None:
         """Lose whatever is in flight. The two ends find out at different times."""
         for end in (self, self.other):
-            end.disconnecting = True
+            end.disconnecting = end._broken = True
             end._stalled.clear()
             end._incoming.clear()
             end._lose(self.network.random.random() * 20 * self.network.latency_s, ConnectionLost())
 
     def vanish(self) -> None:
-        self.vanished = self.disconnecting = True
+        self.vanished = self.disconnecting = self._broken = True
         self._stalled.clear()
         self.network.sockets.pop(self, None)
 

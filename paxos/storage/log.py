@@ -14,6 +14,7 @@ from paxos.storage.segments import Kind, Position, Record, Segments, body_of
 from paxos.tuning import PRODUCTION, Tuning
 
 QUICK_SYNC_S = 0.001  # A sync this short is worth waiting for; a longer one runs alongside.
+LONGEST_REST_S = 1.5
 TAIL_SEGMENTS = 2  # Kept behind a trim, so that a peer a little behind needs no snapshot.
 
 Passed = tuple[int, Ballot | None, bytes]  # A slot and its vote; with no ballot, its chosen value.
@@ -56,6 +57,7 @@ class AcceptorLog:
         self._flushing = False
         self._quick = self._wait = True
         self._needs_marker = True
+        self._took_s = self._written_at = 0.0  # Of the last sync.
         self._last_read: dict[Position, dict[int, Record]] = {}
         # Where the checkpoint is ahead of the log, the log may hold votes that lost.
         self.skip(checkpointed)
@@ -80,6 +82,11 @@ class AcceptorLog:
     def stalled_s(self) -> float:
         """How long the sync in progress has taken."""
         return self._clock.now() - self._writing.started if self._writing else 0.0
+
+    @property
+    def sync_s(self) -> float:
+        """How long a sync takes, by the last one and the one in progress."""
+        return max(self._took_s, self.stalled_s())
 
     def promise(self, ballot: Ballot) -> None:
         self._add((Kind.PROMISE, *ballot))
@@ -127,7 +134,9 @@ class AcceptorLog:
     def tick(self) -> None:
         """Write what nobody waits for. Even an empty group shows that the last one was whole."""
         self._last_read = {}
-        if not self._writing and (self._open.records or self._needs_marker):
+        # A slow disk is first left free for a while, as a vote would have to wait behind this.
+        rested = self._clock.now() - self._written_at >= min(3 * self._took_s, LONGEST_REST_S)
+        if rested and not self._writing and (self._open.records or self._needs_marker):
             self._write(wait_s=0.0)
 
     def read(self, first: int, max_bytes: int) -> list[bytes]:
@@ -224,6 +233,7 @@ class AcceptorLog:
 
     def _written(self, group: _Group, end: Position, duration_s: float) -> None:
         self.durable, self._synced_end = group.released, end
+        self._took_s, self._written_at = duration_s, self._clock.now()
         self._quick = duration_s < 2 * QUICK_SYNC_S
         self.on_sync(duration_s)
         for done in group.waiters:  # May grow meanwhile.

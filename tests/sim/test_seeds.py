@@ -37,7 +37,7 @@ def test_hundreds_of_seeds_keep_every_invariant_and_reach_every_feature():
         *("done_transact", "done_watch", "done_turn", "done_append", "done_delete"),
         *("done_history", "selections", "past_reads", "merges"),
         *("founders_rejoined", "removals_obeyed", "differences_made", "folders_set_aside"),
-        *("production_sizes", "version_rises"),
+        *("production_sizes", "version_rises", "distant_sites"),
     ):
         assert counts.get(reached, 0) >= 3, reached
 
