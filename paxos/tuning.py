@@ -16,8 +16,9 @@ class Tuning(NamedTuple):
     scrub_bytes: int = 256 * KIB  # of the log, checked at a time
     segment_bytes: int = 16 * MIB
     slice_rows: int = 2000  # written to a checkpoint at a time
-    chunk_rows: int = 4096  # This bounds the time that a snapshot's chunk takes on the event loop.
-    run_changes: int = 32  # in a stored run of history; a real folder must keep this value
+    # The next two are part of the formats, so every real node must have the same.
+    chunk_rows: int = 4096  # It bounds the time that a snapshot's chunk takes on the event loop.
+    run_changes: int = 32  # in a stored run of history
 
 
 PRODUCTION = Tuning()

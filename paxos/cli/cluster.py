@@ -58,8 +58,9 @@ def _print_members(report: dict[str, Any]) -> None:
 def _print_status(report: dict[str, Any]) -> None:
     _print_members(report)
     version, members = report["version"], report["members"]
-    waiting = [each["name"] for each in members if (each.get("supports") or 0) <= version]
-    rising = len(waiting) < len(members) and waiting
+    upgraded = [each for each in members if (each.get("supports") or 0) > version]
+    waiting = [each["name"] for each in members if each not in upgraded or not each["reachable"]]
+    rising = upgraded and waiting
     wait = f"; it rises once these are upgraded and running: {', '.join(waiting)}" if rising else ""
     click.echo(f"\nCluster version {version}{wait}")
 

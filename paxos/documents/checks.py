@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import msgpack
+from attrs import frozen
 
 from paxos import limits
 from paxos.documents import selectors
@@ -73,6 +74,32 @@ def check_request(request: Any, shapes: dict[str, Shape], kind: str) -> None:
         check(argument)
 
 
+@frozen
+class Versioned:
+    """A check that also says which cluster version its argument needs, or raises KeyError."""
+
+    check: Check
+    needs: Callable[[Any], int]
+
+    def __call__(self, given: Any) -> object:
+        return self.check(given)
+
+
+def since(version: int, check: Check) -> Check:
+    """For an argument or an option that was added after its verb."""
+    return Versioned(check, lambda given: max(version, _needs(check, given)))
+
+
+def arguments_need(request: list[Any], checks: list[Check]) -> int:
+    if len(request) > len(checks) + 1:
+        raise KeyError("more arguments")
+    return max(map(_needs, checks, request[1:]), default=1)
+
+
+def _needs(check: Check, given: Any) -> int:
+    return check.needs(given) if type(check) is Versioned else 1
+
+
 def _number(what: str, least: int = 0) -> Check:
     def check(number: Any) -> None:
         if type(number) is not int or not least <= number < 1 << 63:
@@ -103,7 +130,10 @@ def _options(**checks: Check) -> Check:
         for option, given in options.items():
             checks[option](given)
 
-    return check
+    def needs(options: Any) -> int:
+        return max([_needs(checks[each], options[each]) for each in options], default=1)
+
+    return Versioned(check, needs)
 
 
 def _flag(flag: Any) -> None:
@@ -154,12 +184,18 @@ def conditions(given: Any) -> None:
         revision(expected)
 
 
-def changes(given: Any) -> None:
+def _changes(given: Any) -> None:
     _many("the changes", lambda change: check_request(change, _CHANGES, "change"))(given)
     if len({change[1] for change in given}) < len(given):
         raise InvalidRequest("a transaction can change each key only once")
 
 
+def _changes_need(given: Any) -> int:
+    unusual = [change for change in given if len(change) > 3 or change[0] != "save"]
+    return max([arguments_need(each, _CHANGES[each[0]][1]) for each in unusual], default=1)
+
+
+changes = Versioned(_changes, _changes_need)
 key = check_key
 name = partial(check_key, what="a name")
 prefix = partial(check_key, what="a prefix", least=0)

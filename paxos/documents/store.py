@@ -5,7 +5,7 @@ from types import MethodType
 from typing import Any
 
 from paxos.documents.changes import Changes
-from paxos.documents.checks import check_request, check_value
+from paxos.documents.checks import arguments_need, check_request, check_value
 from paxos.documents.drafts import Drafts
 from paxos.documents.history import History
 from paxos.documents.labels import LabelIndex
@@ -60,18 +60,21 @@ class DocumentStore(StateMachine):
         else:
             check_request(query, _QUERY_SHAPES, "query")
 
-    def needs(self, request: Any) -> int:
-        """The cluster version that a command or query needs. KeyError if it has no known verb."""
+    def version_needed(self, request: Any) -> int:
         match request:
+            case ["save", _, _]:
+                return 1
             case [str(verb), *_]:
-                return _VERBS[verb].since
+                return max(_VERBS[verb].since, arguments_need(request, _VERBS[verb].checks))
         raise KeyError("the request has no verb")
 
     def apply(self, command: Any) -> Any:
         if len(command) == 3 and command[0] == "save":
             return self._writes.save(command[1], command[2])
-        if command[0] not in self._commands:
-            raise unknown("command", command[0])
+        try:
+            self.version_needed(command)
+        except KeyError:
+            raise unknown("kind of command", command[0]) from None
         return self._commands[command[0]](*command[1:])
 
     def query(self, query: Any) -> Any:

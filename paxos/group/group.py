@@ -133,7 +133,7 @@ class Group:
 def _gate(
     machine: StateMachine, version: int, kind: type[PaxosError], request: Any
 ) -> PaxosError | None:
-    if (needed := machine.needs(request)) <= version:
+    if (needed := machine.version_needed(request)) <= version:
         return None
     return kind(
         f"this needs cluster version {needed}, and the cluster is at {version}: the version rises "

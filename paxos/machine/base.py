@@ -30,6 +30,7 @@ class StateMachine:
 
     state: StateMapping
     now: float = 0.0  # Cluster seconds: the leader's stamp on the batch being applied.
+    cluster_version: int = 1  # As of the slot being applied.
 
     def apply(self, command: Any) -> Any:
         """Change `self.state` and return a result. If this raises, the changes are undone."""
@@ -55,7 +56,7 @@ class StateMachine:
         """
         return None
 
-    def needs(self, request: Any) -> int:
+    def version_needed(self, request: Any) -> int:
         """The cluster version that a command or query needs. Raises KeyError if it is unknown."""
         return 1
 

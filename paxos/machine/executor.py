@@ -90,10 +90,10 @@ class Executor:
             self._meta.put(name, self._pack(value))
 
     def knows(self, command: Any) -> bool:
-        """Whether the machine has this command's verb."""
+        """Whether the machine has this command's verb and options."""
         try:
-            return self.machine is None or self.machine.needs(command) <= self.newest
-        except KeyError:
+            return self.machine is None or self.machine.version_needed(command) <= self.newest
+        except (LookupError, TypeError):
             return False
 
     def touched(self, batch: bytes) -> set[str] | None:
@@ -108,7 +108,7 @@ class Executor:
             return None
         try:
             command = self.machine.due(now)
-            if command is None:
+            if command is None or self.machine.version_needed(command) > self.version:
                 return None
             return self.machine.state.encode(formats.Due(formats.DUE, command))
         except Exception as error:
@@ -167,6 +167,8 @@ class Executor:
     def _require(self, version: int) -> None:
         versions.require(version, self.newest)
         self.version = max(self.version, version)
+        if self.machine is not None:
+            self.machine.cluster_version = self.version
 
     def _write(self, machine: StateMachine, entry: formats.WriteFrame) -> list[Any]:
         _, client_id, lowest, writes = entry

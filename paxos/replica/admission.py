@@ -288,10 +288,12 @@ class Admission:
         if not old:
             return membership.with_member(evolve(newcomer, voting=False))
         if old.id != newcomer.id:
-            # It has lost its disk, and with it its promises. Its old self goes first.
+            # It has lost its disk, and with it its promises. One change puts it in the place of
+            # its old self, or the version could rise meanwhile past what it supports.
             gone = old.id not in self._paxos.detector.answering()
             removable = gone and not self._against_removing(old) and not self._shortfall(old)
-            return membership.without(old.id) if removable else None
+            replaced = membership.without(old.id).with_member(evolve(newcomer, voting=False))
+            return replaced if removable else None
         if old.address != newcomer.address:
             return membership.with_member(evolve(old, address=newcomer.address))
         return None

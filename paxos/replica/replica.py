@@ -196,7 +196,9 @@ class Replica:
     def handle_accept(self, proposer: str, accept: Accept) -> None:
         if self.paxos.voter.held:  # In a burst, applying first keeps the acceptor from filling up.
             self._apply_if_due()
-        if not self.checkpoints.congested and self.paxos.handle_accept(proposer, accept):
+        # The batcher's window bounds our own. If we dropped one, fetching it would depose us.
+        has_room = proposer == self.id or not self.checkpoints.congested
+        if has_room and self.paxos.handle_accept(proposer, accept):
             self._put_off_bytes += len(accept.value) + _SLOT_BYTES
             if self.paxos.eager:
                 self._apply_released()

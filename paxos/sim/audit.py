@@ -152,10 +152,11 @@ class Audit:
         self._check_later_ballots(slot)
         if is_membership(value):
             earlier, self.membership = self.membership, Membership.decode(value)
-            changed = {member.id for member in set(earlier.members) ^ set(self.membership.members)}
+            changed = set(earlier.members) ^ set(self.membership.members)
             if self.membership.version != earlier.version:
                 self._check_version()
-            if len(changed) > 1 or not changed.isdisjoint(earlier.retired):
+            names, votes = {m.name for m in changed}, {m.id for m in changed if m.voting}
+            if len(names) > 1 or len(votes) > 1 or any(m.id in earlier.retired for m in changed):
                 raise Violation(f"slot {slot} is not one step from the membership before it")
         for node in self._subjects.values():
             if node.life.alive and not node.life.stepping:

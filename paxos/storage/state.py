@@ -42,7 +42,7 @@ class State:
         self._sums = Sums()  # The worker's.
         self._header_due = False
         self.effects: list[bytes] = []  # Each key and value written, until somebody clears it.
-        self.copied, self.audits = self._checkpoint.provenance
+        self.copied, self.audits, self.disputes = self._checkpoint.provenance
         self.checked = False  # Until then, nothing may be built on it or served from it.
         for name in self._checkpoint.names:
             self.table(name)
@@ -59,7 +59,11 @@ class State:
     @property
     def header_due(self) -> bool:
         """Whether a checkpoint would record something, even with no slot applied."""
-        return self._header_due or (self.copied, self.audits) != self._checkpoint.provenance
+        return self._header_due or self._provenance != self._checkpoint.provenance
+
+    @property
+    def _provenance(self) -> Provenance:
+        return Provenance(self.copied, self.audits, self.disputes)
 
     @property
     def checkpointed(self) -> int:
@@ -91,9 +95,7 @@ class State:
         self._header_due = False
         changes = chain.from_iterable(starmap(_in_order, frozen))
         count = sum(len(rows) for _, rows in frozen)
-        job = partial(
-            self._commit, applied, list(self._tables), Provenance(self.copied, self.audits)
-        )
+        job = partial(self._commit, applied, list(self._tables), self._provenance)
         self._write_slice(
             changes, count, 0, partial(self._worker.run, job, partial(self._committed, done))
         )
@@ -186,7 +188,7 @@ class State:
 
     def _take_over(self, job: Callable[[], View], done: Done) -> None:
         def adopted(view: View) -> None:
-            self._install, self.copied, self.audits = None, True, ()
+            self._install, self.copied, self.audits, self.disputes = None, True, (), ()
             for table in self._tables.values():
                 table.fresh, table.frozen, table.dirty_bytes = Layer(), Layer(), 0
             self._committed(done, view)

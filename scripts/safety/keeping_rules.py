@@ -131,12 +131,17 @@ DIFFERENCES = [
     rule(
         "a copy is still one after a restart",
         "a_copy_does_not_help_its_donor_to_outvote_the_healthy_replica",
-        (STATE, "self.audits = self._checkpoint.provenance", "self.audits = False, ()"),
+        (STATE, "self.disputes = self._checkpoint.provenance", "self.disputes = False, (), ()"),
     ),
     rule(
         "what a verify found outlives a restart",
         "a_restart_does_not_forget_what_a_verify_found",
-        (STATE, "self.audits = self._checkpoint.provenance", "self.audits = False, ()"),
+        (STATE, "self.disputes = self._checkpoint.provenance", "self.disputes = False, (), ()"),
+    ),
+    rule(
+        "a dispute outlives a restart",
+        "a_restart_does_not_end_a_dispute",
+        (DIVERGENCE, "in self._state.disputes}", "in ()}"),
     ),
     rule(
         "a newcomer starts from a snapshot",

@@ -11,6 +11,7 @@ from support.releases import NEW_VERB, NEXT, next_release
 from support.waiting import wait_until
 
 NEW_COMMAND = [NEW_VERB, "new", msgpack.packb("yes")]
+NEW_OPTION = ["save", *NEW_COMMAND[1:], {"later": True}]
 NEEDS_NEXT = f"needs a release that supports cluster version {NEXT}"
 
 
@@ -35,14 +36,16 @@ def test_a_loaded_cluster_is_upgraded_and_then_gets_the_new_feature(make_cluster
             load.progress()
             assert cluster.status()["version"] == NEWEST
         assert b"once these are upgraded and running: d\n" in cluster.cli("status").stdout
-        with pytest.raises(InvalidRequest, match=f"needs cluster version {NEXT}"):
-            cluster.client(cluster["a"]).execute(NEW_COMMAND)
+        for command in (NEW_COMMAND, NEW_OPTION):
+            with pytest.raises(InvalidRequest, match=f"needs cluster version {NEXT}"):
+                cluster.client(cluster["a"]).execute(command)
         with pytest.raises(NotFound):
             db.read("new")
 
         restart(cluster, reader, earlier | later)
         wait_until(lambda: cluster.status()["version"] == NEXT, "the version to rise")
-        cluster.client(reader).execute(NEW_COMMAND)
+        for command in (NEW_COMMAND, NEW_OPTION):
+            cluster.client(reader).execute(command)
     assert db.read("new").value == "yes"
     assert f"Cluster version {NEXT}\n".encode() in cluster.cli("status").stdout
     cluster.cli("verify")

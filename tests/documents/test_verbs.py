@@ -17,13 +17,13 @@ def test_no_name_is_both_a_command_and_a_query():
 
 @pytest.mark.parametrize("verb", [*COMMANDS, *QUERIES])
 def test_every_verb_is_in_a_version_that_this_release_supports(verb):
-    assert 1 <= DocumentStore().needs([verb]) <= NEWEST
+    assert 1 <= DocumentStore().version_needed([verb]) <= NEWEST
 
 
 @pytest.mark.parametrize("request_", [["frob"], [], [1], [["save"]], "save", None, {0: "save"}])
 def test_a_request_with_no_known_verb_has_no_version(request_):
     with pytest.raises(KeyError):
-        DocumentStore().needs(request_)
+        DocumentStore().version_needed(request_)
 
 
 def test_an_unknown_command_may_touch_any_key():

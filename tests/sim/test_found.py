@@ -1,5 +1,6 @@
 """Faults that random runs found. Each test failed before its fix."""
 
+import pytest
 from attrs import evolve
 
 from paxos.client.operation import Admin, Write
@@ -146,3 +147,22 @@ def test_a_newcomer_whose_seeds_are_all_gone_is_shown_the_way_by_a_member():
         cluster.heal()
         cluster.wait(lambda: a.paxos.member and a.paxos.member.voting)
         everyone_reads(cluster, "old")
+
+
+@pytest.mark.parametrize("disk", ["state", "log"])
+def test_a_leader_whose_disk_is_briefly_behind_keeps_leading(disk):
+    with story() as cluster:
+        a, leader = cluster["a"], cluster["a"].paxos.leader
+        clients = [cluster.client("a", 30) for _ in range(12)]
+        for client in clients:
+            cluster.finish(client.save("k", "old"))
+        a.workers[disk].hold()
+        large = "x" * 500_000
+        tasks = [clients[number // 8].save(str(number), large) for number in range(96)]
+        cluster.wait(lambda: a.replica.checkpoints.congested, 1)
+        cluster.run(0.05)
+        assert set(leader.proposer.proposals) <= set(a.paxos.acceptor.votes)
+        a.workers[disk].release()
+        for task in tasks:
+            cluster.finish(task)
+        assert a.paxos.leader is leader

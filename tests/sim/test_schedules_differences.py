@@ -257,3 +257,21 @@ def test_the_replica_that_the_operator_keeps_is_the_one_that_newcomers_copy():
         assert b.strayed and b.paxos.member.voting
         save(cluster, "b", "newer")
         everyone_reads(cluster, "newer")
+
+
+def test_a_restart_does_not_end_a_dispute():
+    with story(types={"c": "witness"}, clients="ab") as cluster:
+        a, b, _ = cluster.hosts.values()
+        stray(a)
+        save(cluster, "b", "new")
+        cluster.run(1)
+        a.checkpoint()
+        b.kill()
+        a.restart()
+        cluster.run(2)
+        assert a.strayed and "no majority shows" in (a.replica.refusal or "")
+        b.start()
+        cluster.wait(lambda: b.serving and b.replica.divergence.trouble)
+        a.wipe()
+        a.start()
+        assert read(cluster, "b") == "new"

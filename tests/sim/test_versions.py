@@ -4,7 +4,7 @@ import msgpack
 import pytest
 
 from paxos import InvalidRequest
-from paxos.client.operation import Admin
+from paxos.client.operation import Admin, Write
 from paxos.consensus.messages import Fetched
 from paxos.documents.store import DocumentStore
 from paxos.formats.entries import Batch
@@ -27,7 +27,7 @@ def deleting_is_new(monkeypatch):
     def needs(self, request):
         return NEXT if request[0] == "delete" else 1
 
-    monkeypatch.setattr(DocumentStore, "needs", needs)
+    monkeypatch.setattr(DocumentStore, "version_needed", needs)
 
 
 def test_the_version_waits_for_a_member_that_is_down_until_it_is_removed():
@@ -68,6 +68,8 @@ def test_a_node_that_is_behind_does_not_refuse_what_the_others_may_have_applied(
     "value",
     [
         msgpack.packb(Batch(0.0, [msgpack.packb(["due", ["later verb"]])], 0.0)),
+        msgpack.packb(Batch(0.0, [msgpack.packb(["due", ["delete", "k", {"later": 1}]])], 0.0)),
+        msgpack.packb(Batch(0.0, [msgpack.packb(["due", ["tidy", "later argument"]])], 0.0)),
         msgpack.packb(Batch(0.0, [msgpack.packb(["later entry", 1])], 0.0)),
         msgpack.packb(Batch(0.0, [msgpack.packb(["mark", b"", "later field"])], 0.0)),
         msgpack.packb([*Batch(0.0, [], 0.0), "later field"]),
@@ -81,3 +83,28 @@ def test_a_node_stops_at_what_it_does_not_know(value):
         c.receive(a.replica.id, Fetched(c.paxos.applied + 1, (value,)))
         with pytest.raises(Violation, match=f"c stopped with VersionError.*cluster version {NEXT}"):
             cluster.run(LEASE_S)
+
+
+def test_the_leaders_own_command_waits_for_the_version(monkeypatch):
+    def needs(self, request):
+        return NEXT if request[0] == "expire" else 1
+
+    monkeypatch.setattr(DocumentStore, "version_needed", needs)
+    with story() as cluster:
+        upgrade(cluster, "ab")
+        cluster.finish(cluster.client("a").call(Admin("transfer", "a")))
+        cluster.finish(cluster.client("a").call(Write(("open_session", 0.1))))
+        cluster.run(1)
+        assert not any(b"expire" in value for value in cluster.audit.log)
+        upgrade(cluster, "c")
+        assert any(b"expire" in value for value in cluster.audit.log)
+
+
+def test_a_node_that_is_kept_on_the_old_release_holds_the_version_while_it_is_replaced():
+    with story() as cluster:
+        upgrade(cluster, "ab")
+        c = cluster["c"]
+        c.wipe()
+        c.start()
+        cluster.wait(lambda: c.identity in cluster.audit.membership.voters)
+        assert (cluster.audit.membership.version, c.config.newest) == (NEWEST, NEWEST)

@@ -17,6 +17,7 @@ _EDITS = (  # An @ stands for the old text.
         f"CLIENT_COMMANDS = {{{NEW_VERB!r}: Command(Writes.save, "
         f"[arg.key, arg.value, arg.saving], touches=_key, reach=_named, since={NEXT}),",
     ),
+    ("documents/checks.py", "    keep_session=_flag,\n", f"@    later=since({NEXT}, _flag),\n"),
     # One more field in a message, in a report and in a greeting.
     ("consensus/messages.py", "    roster: tuple[str, ...]\n", "@    extra: int = 7\n"),
     ("consensus/messages.py", "that it supports\n", "@    extra: int = 7\n"),
