@@ -79,6 +79,15 @@ def is_misbehaviour(failure: str) -> bool:
     return checked and " stopped with " not in failure and "Violation: waited" not in failure
 
 
+def explore(root: Path, scenario: str) -> Verdict:
+    """Only a violation counts, and not a crash or a sight that went unseen."""
+    result = run_module(root, "paxos.explore", scenario)
+    last = (result.stderr or result.stdout).splitlines()[-1]
+    return Verdict(
+        last.startswith("Violation"), [last if result.returncode else f"{scenario} passed"]
+    )
+
+
 def remove(source: Path, seeds: int, rule: Rule) -> Verdict:
     with TemporaryDirectory() as folder:
         root = Path(folder)
@@ -88,10 +97,12 @@ def remove(source: Path, seeds: int, rule: Rule) -> Verdict:
         failed = failures(root, [rule.story])
         caught = list(filter(is_misbehaviour, failed))
         lines = [rule.story, (caught or failed or ["passed"])[0][:96]]
+        explored = explore(root, rule.scenario) if rule.scenario else Verdict(True, [])
+        lines += explored.lines
         if seeds:
             result = run_module(root, "paxos.sim", "--seeds", str(seeds), "--jobs", "1")
             lines.append((result.stdout or result.stderr).splitlines()[-1])
-        return Verdict(bool(caught), lines)
+        return Verdict(bool(caught) and explored.caught, lines)
 
 
 @click.command(help=__doc__)
@@ -108,6 +119,11 @@ def main(words: str, seeds: int, jobs: int | None) -> None:
         copy_source(ROOT, source)
         if failed := failures(source, [rule.story for rule in rules]):
             raise click.ClickException(f"a story fails with every rule in place: {failed[0]}")
+        scenarios = sorted({rule.scenario for rule in rules} - {""})
+        for result in pool.map(partial(run_module, source, "paxos.explore"), scenarios):
+            if result.returncode:
+                output = result.stdout + result.stderr
+                raise click.ClickException(f"a scenario fails with every rule in place:\n{output}")
         verdicts = pool.map(partial(remove, source, seeds), rules)
         for rule, verdict in zip(rules, verdicts, strict=True):
             caught += verdict.caught

@@ -13,10 +13,11 @@ class Rule(NamedTuple):
     name: str
     story: str  # A test in tests/sim/.
     edits: tuple[Edit, ...]
+    scenario: str = ""  # If one is named, paxos.explore must also find a violation in it.
 
 
-def rule(name: str, story: str, *edits: tuple[str, str, str]) -> Rule:
-    return Rule(name, f"test_{story}", tuple(Edit(*edit) for edit in edits))
+def rule(name: str, story: str, *edits: tuple[str, str, str], scenario: str = "") -> Rule:
+    return Rule(name, f"test_{story}", tuple(Edit(*edit) for edit in edits), scenario)
 
 
 ACCEPTOR = "paxos/consensus/acceptor.py"

@@ -30,6 +30,7 @@ THE_LOG = [
             "self._send_accepted(to, reply) if isinstance(reply, Accepted) else "
             "self.held.append((to, reply))",
         ),
+        scenario="voter-crash",
     ),
     rule(
         "a Promise waits for its sync",
@@ -41,6 +42,7 @@ THE_LOG = [
             "        early = isinstance(reply, Promise) and not own\n"
             "        self.synced([(to, reply)]) if early else self.held.append((to, reply))",
         ),
+        scenario="voter-crash",
     ),
     rule(
         "a sync reaches the disk",
@@ -56,22 +58,26 @@ THE_LOG = [
             "self._asked_others = True; "
             "self._runtime.send(self.proposer.voters, self.proposer.prepare())",
         ),
+        scenario="leader-crash",
     ),
     rule(
         "a lower Prepare is refused",
         "a_late_prepare_does_not_lower_a_promise",
         (ACCEPTOR, "if prepare.ballot < self.promised:", "if False:"),
         (ACCEPTOR, "if prepare.ballot > self.promised:", "if True:"),
+        scenario="duel",
     ),
     rule(
         "a lower Accept is refused",
         "a_deposed_leaders_accept_is_refused",
         (ACCEPTOR, "if ballot < self.promised:", "if False:"),
+        scenario="duel",
     ),
     rule(
         "accepting also promises",
         "an_accept_is_a_promise_even_after_a_restart",
         (ACCEPTOR, "self.promised = ballot\n", "pass\n"),
+        scenario="late-accept",
     ),
     rule(
         "a promise made by accepting survives a restart",
@@ -96,26 +102,31 @@ THE_LOG = [
         "a new leader adopts the vote with the highest ballot",
         "a_new_leader_adopts_the_vote_with_the_highest_ballot",
         (PROPOSER, " or ballot > self._highest[slot].ballot:", ":"),
+        scenario="third-ballot",
     ),
     rule(
         "a new leader proposes again what it recovers",
         "a_new_leader_adopts_the_vote_with_the_highest_ballot",
         (PROPOSER, "vote.value if vote else NO_OP", "NO_OP"),
+        scenario="two-slots",
     ),
     rule(
         "phase 1 needs a majority",
         "a_new_leader_adopts_the_vote_with_the_highest_ballot",
         (PROPOSER, "is_majority(self._promised_by, self.voters)", "self._promised_by"),
+        scenario="duel",
     ),
     rule(
         "a candidate that is behind catches up first",
         "a_candidate_that_is_behind_catches_up_before_it_proposes",
         (PROPOSER, " and released >= self.must_learn", ""),
+        scenario="duel",
     ),
     rule(
         "phase 2 needs a majority",
         "only_a_majority_of_the_voters_chooses",
         (PROPOSER, "if is_majority(proposal.accepted_by, self.voters):", "if True:"),
+        scenario="duel",
     ),
     rule(
         "only voters count towards a majority",
@@ -131,6 +142,7 @@ THE_LOG = [
         "a learner trusts only votes at the announcing ballot",
         "a_restart_does_not_apply_a_value_that_was_never_chosen",
         (LEARNER, " or vote.ballot != self._ballot:", ":"),
+        scenario="third-ballot",
     ),
     rule(
         "a membership change waits for every earlier slot",
@@ -195,21 +207,25 @@ LOCAL_READS = [
         "an Accepted names the holders",
         "a_write_waits_out_a_holder_that_cannot_be_reached",
         (VOTER, "self.grantor.holders(now)", "()"),
+        scenario="lease",
     ),
     rule(
         "a release waits for the named holders",
         "a_write_waits_out_a_holder_that_cannot_be_reached",
         (PROPOSER, " or self.awaited(self.released + 1, now):", ":"),
+        scenario="lease",
     ),
     rule(
         "a lease runs out",
         "a_write_waits_out_a_holder_that_cannot_be_reached",
         (COORDINATOR, "return now < self.lease_ends_at", "return self.lease_ends_at > -math.inf"),
+        scenario="grantor-crash",
     ),
     rule(
         "a lease needs a majority's grants",
         "a_write_waits_out_a_holder_that_cannot_be_reached",
         (COORDINATOR, "ranked[majority(self.voters) - 1]", "ranked[0]"),
+        scenario="lease",
     ),
     rule(
         "a grant runs from its request",
@@ -219,6 +235,7 @@ LOCAL_READS = [
             "asked_at + grant.duration_s",
             "self._asked[self._tags[-1]][1] + grant.duration_s",
         ),
+        scenario="late-grant",
     ),
     rule(
         "a holder allows for drift",
@@ -229,16 +246,19 @@ LOCAL_READS = [
         "a request's tag is random",
         "a_grant_from_before_a_restart_is_ignored",
         (COORDINATOR, "self._random.getrandbits(63)", "self.round"),
+        scenario="late-grant",
     ),
     rule(
         "a grant is usable only through its floor",
         "a_grant_is_of_no_use_below_its_floor",
         (COORDINATOR, " and grants[0].floor <= self.applied:", ":"),
+        scenario="lease",
     ),
     rule(
         "the floor covers accepted slots",
         "a_grant_is_of_no_use_below_its_floor",
         (VOTER, "self.acceptor.top", "self.acceptor.released"),
+        scenario="lease",
     ),
     rule(
         "the floor rises before the holders are named",
@@ -256,6 +276,7 @@ LOCAL_READS = [
             "runtime.send((to,), Accepted(reply.ballot, reply.slot, self.grantor.holders(now)))",
             "self.acceptor.top = max(self.acceptor.top, reply.slot); runtime.send((to,), reply)",
         ),
+        scenario="lease",
     ),
     rule(
         "no request shortens a grant",
@@ -266,6 +287,7 @@ LOCAL_READS = [
         "a restarted acceptor waits out its grants",
         "voters_that_restart_do_not_release_a_write_behind_a_newcomers_back",
         (VOTER, "if now < self.grantor.silent_until:", "if False:"),
+        scenario="together",
     ),
     rule(
         "an Invalidate waits until the slot is chosen",
@@ -276,26 +298,31 @@ LOCAL_READS = [
             "(s, p.chosen_at or 0.0) for s, p in self.proposals.items()",
         ),
         (PROPOSER, "return proposal.chosen_at is not None", "return True"),
+        scenario="holder-crash",
     ),
     rule(
         "a read waits for an invalidated slot",
         "an_invalidated_holder_answers_nothing_until_it_has_applied_the_slot",
         (READS, "invalidated = self._coordinator.invalidated", "invalidated = 0"),
+        scenario="grantor-crash",
     ),
     rule(
         "a read waits for a pending slot",
         "a_read_waits_for_a_pending_slot_only_if_it_touches_the_key",
         (READS, "for slot, keys in self._pending:", "for slot, keys in ():"),
+        scenario="lease",
     ),
     rule(
         "a listing waits for every pending slot",
         "a_read_waits_for_a_pending_slot_only_if_it_touches_the_key",
         (READS, "if scope is None:", "if scope is None:\n        return False\n    if False:"),
+        scenario="lease",
     ),
     rule(
         "a read waits for the highest pending slot",
         "a_read_waits_for_the_highest_pending_slot",
         (READS, ", reverse=True)", ")"),
+        scenario="two-writes",
     ),
     rule(
         "a vote from before a restart is pending",
@@ -321,11 +348,13 @@ LOCAL_READS = [
             "vote.ballot != self._ballot:\n"
             "                acceptor._forget(acceptor.released + 1)\n",
         ),
+        scenario="new-leader",
     ),
     rule(
         "a round confirms only reads that came before it",
         "a_round_that_began_before_a_read_does_not_confirm_it",
         (READS, "self._coordinator.round + 1", "self._coordinator.confirmed_round + 1"),
+        scenario="late-grant",
     ),
     rule(
         "a read that waited across a membership change asks again",
