@@ -109,7 +109,7 @@ LEASES = [
 ]
 
 SLOW = [
-    Scenario("open-duel", _RIVALS, "a stand, b stand", propose="ab", lost=_HINTS),
+    Scenario("open-duel", _RIVALS, stand="ab", propose="ab", lost=_HINTS),
     Scenario(
         "open-together",
         f"{_WAITS}, value recovered, grants waited out, record lost",
