@@ -142,9 +142,8 @@ class Admission:
 
     def tick(self) -> None:
         if not self.settled:
-            self.settled = not lagging(
-                self._paxos.membership, self._paxos.detector.answering(), self._changed_at
-            )
+            reports, slot = self._paxos.detector.answering(), self._changed_at
+            self.settled = not lagging(self._paxos.membership, reports, slot, True, changed_at=slot)
         if self.settled:
             self._promoted.clear()
             self._removed.clear()

@@ -161,11 +161,11 @@ class Replica:
 
     def admit(self, member: Member, newest: int) -> str | None:
         """Returns why a newcomer cannot be let in, if it cannot."""
-        objection = self.admission.admit(member, newest) if self.state.checked else self.absence
         old = self.paxos.membership.named(member.name)
-        if not objection and old and old.id not in (member.id, *self.paxos.detector.answering()):
+        gone = old and old.id not in (member.id, *self.paxos.detector.answering())
+        if old and gone and old.address == member.address:
             self.divergence.forget(old.id)
-        return objection
+        return self.admission.admit(member, newest) if self.state.checked else self.absence
 
     def status(self) -> dict[str, Any]:
         leader = self.paxos.membership.get(self.router.leader())

@@ -69,7 +69,12 @@ COPIES = [
     rule(
         "a witness is no copy for a replica behind its log",
         "a_witness_gets_no_vote_while_a_full_replica_is_behind_its_snapshot",
-        ("paxos/replica/copies.py", "reports[voter.id].log_after > reached", "False"),
+        ("paxos/replica/copies.py", "reports[voter.id].log_after, changed_at", "0, changed_at"),
+    ),
+    rule(
+        "a witness settles no change that a full voter has missed",
+        "a_promotion_is_not_settled_by_a_witness_while_the_newcomer_knows_nothing_of_it",
+        (ADMISSION, "changed_at=slot", "changed_at=0"),
     ),
     rule(
         "a cluster does not outgrow a founder's line",

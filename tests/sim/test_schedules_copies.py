@@ -282,3 +282,18 @@ def test_a_node_that_was_removed_does_not_rejoin_to_mend_itself():
         cluster.run(10)
         assert cluster.counters["damage_found"] and not cluster.audit.membership.named("c")
         save(cluster, "a", "after")
+
+
+def test_a_promotion_is_not_settled_by_a_witness_while_the_newcomer_knows_nothing_of_it():
+    with story(2, types={"b": "witness"}, clients="a") as cluster:
+        a = cluster["a"]
+        c = admit(cluster, voting=False)
+        cluster.wait(lambda: a.paxos.leader and a.paxos.leader.proposer.closed)
+        late = cluster.mail.hold((Accept, Trimmed, *NEWS_OF_A_RELEASE), to="c")
+        cluster.wait(lambda: len(a.paxos.membership.voters) == 3)
+        cluster.run(1)
+        assert not c.paxos.member.voting and voting(a) == ["a", "b"]
+        late.release()
+        cluster.wait(lambda: voting(a) == ["a", "b", "c"])
+        a.scrap()
+        save(cluster, "c", "after")
