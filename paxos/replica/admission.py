@@ -142,9 +142,8 @@ class Admission:
 
     def tick(self) -> None:
         if not self.settled:
-            self.settled = not lagging(
-                self._paxos.membership, self._paxos.detector.answering(), self._changed_at
-            )
+            reports, slot = self._paxos.detector.answering(), self._changed_at
+            self.settled = not lagging(self._paxos.membership, reports, slot, True, changed_at=slot)
         if self.settled:
             self._promoted.clear()
             self._removed.clear()
@@ -294,10 +293,12 @@ class Admission:
         if not old:
             return membership.with_member(evolve(newcomer, voting=False))
         if old.id != newcomer.id:
-            # It has lost its disk, and with it its promises. Its old self goes first.
+            # It has lost its disk, and with it its promises. One change puts it in the place of
+            # its old self, or the version could rise meanwhile past what it supports.
             gone = old.id not in self._paxos.detector.answering()
             removable = gone and not self._against_removing(old) and not self._shortfall(old)
-            return membership.without(old.id) if removable else None
+            replaced = membership.without(old.id).with_member(evolve(newcomer, voting=False))
+            return replaced if removable else None
         if old.address != newcomer.address:
             return membership.with_member(evolve(old, address=newcomer.address))
         return None

@@ -169,11 +169,11 @@ class Replica:
 
     def admit(self, member: Member, newest: int) -> str | None:
         """Returns why a newcomer cannot be let in, if it cannot."""
-        objection = self.admission.admit(member, newest) if self.state.checked else self.absence
         old = self.paxos.membership.named(member.name)
-        if not objection and old and old.id not in (member.id, *self.paxos.detector.answering()):
+        gone = old and old.id not in (member.id, *self.paxos.detector.answering())
+        if old and gone and old.address == member.address:
             self.divergence.forget(old.id)
-        return objection
+        return self.admission.admit(member, newest) if self.state.checked else self.absence
 
     def status(self) -> dict[str, Any]:
         leader = self.paxos.membership.get(self.router.leader())
@@ -204,7 +204,9 @@ class Replica:
     def handle_accept(self, proposer: str, accept: Accept) -> None:
         if self.paxos.voter.held:  # In a burst, applying first keeps the acceptor from filling up.
             self._apply_if_due()
-        if not self.checkpoints.congested and self.paxos.handle_accept(proposer, accept):
+        # The batcher's window bounds our own. If we dropped one, fetching it would depose us.
+        has_room = proposer == self.id or not self.checkpoints.congested
+        if has_room and self.paxos.handle_accept(proposer, accept):
             self._put_off_bytes += len(accept.value) + _SLOT_BYTES
             if self.paxos.eager:
                 self._apply_released()
