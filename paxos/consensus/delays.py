@@ -10,6 +10,7 @@ from paxos.consensus.messages import Delays, Report
 TRIPS_KEPT = 20  # One from each tick.
 OUTLIERS = 2  # A node that has been frozen gives one or two, and they say nothing of the network.
 FORGOTTEN_S = 3.0  # A silent peer, or a transfer that has ended, counts for this long.
+REACH_S = 0.5  # A replica that is further away gets no lease, unless a majority needs it.
 LONGEST = Delays(round_trip_s=1.0, sync_s=1.0, transfer_s=60.0)
 
 
@@ -41,12 +42,24 @@ class DelayMeter:
             del self._trips[peer]
         if now - self._transfer_at > FORGOTTEN_S:
             self._transfer_s = 0.0
-        trips = [
-            sorted(each)[-1 - OUTLIERS] for each in self._trips.values() if len(each) > OUTLIERS
-        ]
-        self.own = Delays(max(trips, default=0.0), sync_s, self._transfer_s)
-        # A write waits for the furthest replica, but only for the quickest majority's disks.
-        syncs = sorted(reports[voter].delays.sync_s for voter in voters if voter in reports)
-        theirs = [report.delays._replace(sync_s=0.0) for report in reports.values()]
-        needed = Delays(sync_s=max(syncs[: majority(voters)], default=0.0))
-        return Delays(*map(min, LONGEST, map(max, self.own, needed, *theirs)))
+        trips = {
+            peer: sorted(samples)[-1 - OUTLIERS]
+            for peer, samples in self._trips.items()
+            if len(samples) > OUTLIERS
+        }
+        trip_s = max([_for_a_majority(trips, voters), *filter(REACH_S.__ge__, trips.values())])
+        self.own = Delays(trip_s, sync_s, self._transfer_s)
+        theirs = {peer: report.delays for peer, report in reports.items()}
+        # A write waits for every holder, but only for the quickest majority's disks.
+        trips_s = [each.round_trip_s for each in theirs.values() if each.round_trip_s <= REACH_S]
+        shared = Delays(
+            max(trips_s, default=0.0),
+            _for_a_majority({peer: each.sync_s for peer, each in theirs.items()}, voters),
+            max([each.transfer_s for each in theirs.values()], default=0.0),
+        )
+        return Delays(*map(min, LONGEST, map(max, self.own, shared)))
+
+
+def _for_a_majority(delays: Mapping[str, float], voters: Collection[str]) -> float:
+    known = sorted([delays[voter] for voter in voters if voter in delays])
+    return max(known[: majority(voters)], default=0.0)

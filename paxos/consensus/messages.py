@@ -167,6 +167,7 @@ class Report(NamedTuple):
     verdict: int = Verdict.NONE  # on the asker
     version: int = 1  # the newest cluster version that it supports
     delays: Delays = Delays()
+    receiving: bool = False  # a frame from the leader is part of the way in
 
 
 @frozen

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from twisted.internet.protocol import connectionDone
 from twisted.python.failure import Failure
 
+from paxos.consensus.messages import Accept
 from paxos.formats.peer import KEEPALIVE, decode
 from paxos.limits import KIB, MAX_PEER_BACKLOG_BYTES, MAX_PEER_FRAME_BYTES, MIB
 from paxos.net.framing import FramedProtocol
@@ -84,7 +85,7 @@ class Link(FramedProtocol):
     def frame_incomplete(self) -> None:
         self._silent_ticks = 0
         self._busy_since = self._busy_since or self._replica.turn.now()
-        self._replica.hearing(self.peer_id, self._busy_since)
+        self._replica.hearing(self.peer_id, self._busy_since, Accept in self._handlers)
 
     def bad_frame(self, reason: str) -> None:
         self._complaint = f"it sent {reason}"

@@ -11,6 +11,7 @@ from paxos.consensus.participant import Participant
 from paxos.host import Logger
 from paxos.machine.executor import Executor
 from paxos.replica.applier import Applier
+from paxos.replica.arrivals import Arrivals
 from paxos.replica.checkpoints import Checkpoints
 from paxos.replica.routing import Router
 from paxos.replica.turn import Turn
@@ -36,11 +37,11 @@ class CatchUp:
     _applier: Applier
     _checkpoints: Checkpoints
     _router: Router
+    _arrivals: Arrivals
     _newcomer: bool  # It was not among the founders.
     _turn: Turn
     _random: Random
     _logger: Logger
-    leader_sending_at: float = -math.inf  # when part of a frame last came from the leader
     _source: str = ""  # who owes us a reply
     _heard_at: float = 0.0
     _patience_factor: int = 1
@@ -102,8 +103,7 @@ class CatchUp:
         awaited = self._source and source in ("", self._source)
         if awaited or self._transfer or not self._applier.may_apply:
             return
-        arriving = self._turn.now() - self.leader_sending_at < self._paxos.timing.election_s
-        if arriving and not source and not self._paxos.acceptor.votes:
+        if self._arrivals.expecting and not source and not self._paxos.acceptor.votes:
             return  # The next slot is likely to be on its way, and a slow link can ill afford two.
         self._source, self._heard_at = source or self._choose_source(), self._turn.now()
         if self._source:

@@ -19,6 +19,7 @@ from paxos.host import Clock, Logger
 from paxos.machine.executor import Executor
 from paxos.replica.admission import Admission
 from paxos.replica.applier import Applier
+from paxos.replica.arrivals import Arrivals
 from paxos.replica.batching import Batcher
 from paxos.replica.catchup import CatchUp
 from paxos.replica.catchup_server import CatchUpServer
@@ -102,8 +103,18 @@ class Replica:
             paxos, executor, checkpoints, divergence, batcher, turn, self._load, self._advanced
         )
         newcomer = not origin.founders.get(self.id)
+        self._arrivals = arrivals = Arrivals(paxos, turn)
         self.catch_up = CatchUp(
-            paxos, executor, applier, checkpoints, self.router, newcomer, turn, random, logger
+            paxos,
+            executor,
+            applier,
+            checkpoints,
+            self.router,
+            arrivals,
+            newcomer,
+            turn,
+            random,
+            logger,
         )
         self.admission = Admission(
             paxos, self.router, divergence.differs, origin.start_line, turn, logger
@@ -202,6 +213,10 @@ class Replica:
                 handler(sender, message)
 
     def handle_accept(self, proposer: str, accept: Accept) -> None:
+        if proposer == self.id or not self._arrivals.holds(proposer, accept):
+            self._accept(proposer, accept)
+
+    def _accept(self, proposer: str, accept: Accept) -> None:
         if self.paxos.voter.held:  # In a burst, applying first keeps the acceptor from filling up.
             self._apply_if_due()
         # The batcher's window bounds our own. If we dropped one, fetching it would depose us.
@@ -217,15 +232,18 @@ class Replica:
         self.divergence.handle_report(voter, grant.report)
         if voter not in self.divergence.forked:
             self.paxos.handle_grant(voter, grant)
+        for held in self._arrivals.due():
+            self._accept(*held)
 
-    def hearing(self, peer: str, since: float) -> None:
-        """Part of a frame has come, on a link that has been busy since then."""
+    def hearing(self, peer: str, since: float, accepts: bool) -> None:
+        """Part of a frame has come, on a link that has been busy since then, and may carry Accepts."""
         election, now = self.paxos.election, self.turn.now()
         self._meter.transfer(now - since, now)
         # It may be this node that was too busy to listen, so the leader gets longer than usual.
         if peer == election.leader(now - self.paxos.timing.election_s):
             election.hear_leader(election.ballot, now)
-            self.catch_up.leader_sending_at = now
+            if accepts:
+                self._arrivals.hear_part()
 
     # What the participant reports, as its `Owner`
 
@@ -261,6 +279,7 @@ class Replica:
             verdict=self.divergence.verdict(asker),
             version=self.executor.newest,
             delays=self._meter.own,
+            receiving=self._arrivals.receiving,
         )
 
     def touched_by(self, value: bytes) -> set[str] | None:

@@ -34,6 +34,7 @@ class Network:
         self.distance: dict[tuple[str, str], float] = {}  # The same, but it is no fault.
         self.jitter = 0.0  # The share of that which is random.
         self.rates: dict[str, float] = {}  # Bytes a second that can leave a machine.
+        self.shares: dict[str, int] = {}  # How many times its share of that a target gets.
         self._sending: dict[str, deque[Socket]] = {}  # Who has packets to send, by machine.
         self.cuts: set[tuple[str, str]] = set()
         self.sockets: dict[Socket, None] = {}  # A set with a repeatable order.
@@ -186,9 +187,8 @@ class Socket:
         self._unread_bytes += len(data)
         if self.packets or self.process.name in self.network.rates:
             idle = not self.packets
-            self.packets += [
-                data[at : at + PACKET_BYTES] for at in range(0, len(data) or 1, PACKET_BYTES)
-            ]
+            size = PACKET_BYTES * self.network.shares.get(self.other.process.name, 1)
+            self.packets += [data[at : at + size] for at in range(0, len(data) or 1, size)]
             if idle:
                 self.network.take_turns(self)
         else:

@@ -28,9 +28,10 @@ REPORT = m.Report(
     verdict=2,
     version=10,
     delays=m.Delays(round_trip_s=0.1, sync_s=0.2, transfer_s=0.3),
+    receiving=True,
 )
 REPORTED = (1, 2, "a", True, False, True, 3, 4, 5, 6, (7, 8, 9, False, ((1, 2),)), 2, 10)
-REPORTED += ((0.1, 0.2, 0.3),)
+REPORTED += ((0.1, 0.2, 0.3), True)
 VOTES = ((5, OLD, b"v"),)
 # Fields are named, so that moving one in its class fails here. Only ever add to a line's end.
 PINNED = [

@@ -130,7 +130,7 @@ def test_a_checkpoint_is_written_for_whoever_waits(node):
 
 
 def test_catch_up_asks_a_peer_that_is_ahead_and_is_not_the_leader(node):
-    parts = Mock(), Mock(), Mock()
+    parts = Mock(), Mock(), Mock(), Mock(expecting=False)
     catch_up = CatchUp(node.paxos, node.executor, *parts, False, node.turn, node.random, Mock())
     for peer in "bc":
         node.paxos.detector.hear(peer, m.Report(released=5, leader="b"))

@@ -85,6 +85,7 @@ def test_the_largest_value_crosses_a_thin_link_once_and_causes_no_election(mbit,
         first, client = ballot(cluster), cluster.client(via, timeout_s=60.0)
         small = cluster.client("c", timeout_s=60.0)
         cluster.finish(client.save("k", "old")), cluster.finish(small.save("k", "old"))
+        fetched = total(cluster, "slots_fetched")
         large = cluster.mail.watch(Accept, where=lambda accept: len(accept.value) > limits.MIB)
         saving = client.save("large", bytes(limits.MAX_VALUE_BYTES))
         cluster.network.rates = dict.fromkeys("abc", mbit * 1e6 / 8)
@@ -97,8 +98,21 @@ def test_the_largest_value_crosses_a_thin_link_once_and_causes_no_election(mbit,
         assert not saving.error and longest_s < 2.1 * copy_s
         assert copy_s < cluster.scheduler.now - began < 3.2 * copy_s
         cluster.run(3 * copy_s)
-        assert len(large.caught) == 2 and not total(cluster, "slots_fetched")
+        assert len(large.caught) == 2 and total(cluster, "slots_fetched") == fetched
         assert ballot(cluster) == first and not total(cluster, "lease_losses")
+
+
+def test_followers_that_get_a_large_value_at_different_times_keep_their_leases():
+    with story(tuning=PRODUCTION) as cluster:
+        cluster.network.rates = {"a": 10e6 / 8}
+        cluster.network.shares = {"b": 2}
+        saving = cluster.via["a"].save("large", bytes(2 * limits.MIB))
+        while not saving.done:
+            began = cluster.scheduler.now
+            cluster.finish(cluster.via["c"].read("k"))
+            assert cluster.scheduler.now - began < 0.1
+            cluster.run(0.02)
+        assert not saving.error and not total(cluster, "lease_losses")
 
 
 @pytest.mark.parametrize("trip_s", [0.12, 0.4])

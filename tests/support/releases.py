@@ -20,7 +20,7 @@ _EDITS = (  # An @ stands for the old text.
     ("documents/checks.py", "    keep_session=_flag,\n", f"@    later=since({NEXT}, _flag),\n"),
     # One more field in a message, in a report and in a greeting.
     ("consensus/messages.py", "    roster: tuple[str, ...]\n", "@    extra: int = 7\n"),
-    ("consensus/messages.py", "    delays: Delays = Delays()\n", "@    extra: int = 7\n"),
+    ("consensus/messages.py", "part of the way in\n", "@    extra: int = 7\n"),
     ("formats/greeting.py", "# of the cluster versions\n", "@    extra: int = 7\n"),
     # A renamed message, and a new one that goes out at each tick.
     ("consensus/messages.py", "# Election\n", "Accept.__name__ = 'Propose'\n"),
