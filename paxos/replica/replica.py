@@ -236,7 +236,7 @@ class Replica:
             self._accept(*held)
 
     def hearing(self, peer: str, since: float, accepts: bool) -> None:
-        """Part of a frame has come, on a link that has been busy since then, and may carry Accepts."""
+        """Part of a frame has come on a link that has been busy since then."""
         election, now = self.paxos.election, self.turn.now()
         self._meter.transfer(now - since, now)
         # It may be this node that was too busy to listen, so the leader gets longer than usual.

@@ -188,6 +188,8 @@ class Socket:
         if self.packets or self.process.name in self.network.rates:
             idle = not self.packets
             size = PACKET_BYTES * self.network.shares.get(self.other.process.name, 1)
+            if data and len(self.packets) > 1:  # Writes that wait share a packet.
+                data = self.packets.pop() + data
             self.packets += [data[at : at + size] for at in range(0, len(data) or 1, size)]
             if idle:
                 self.network.take_turns(self)
