@@ -29,13 +29,18 @@ def call(*argv: object, cwd: Path = CACHE, **env: str) -> str:
     return subprocess.check_output([*map(str, argv)], cwd=cwd, env=os.environ | env, text=True)
 
 
-def install() -> None:
-    """Unpack Debian's packages rather than install them: no root, and no system service."""
+def install_etcd() -> Path:
     CACHE.mkdir(mode=0o700, exist_ok=True)
     if CACHE.lstat().st_uid != os.getuid():
         raise BenchError(f"{CACHE} belongs to another user")
     if not ETCD.exists():
         _fetch_etcd()
+    return ETCD
+
+
+def install() -> None:
+    """Unpack Debian's packages rather than install them: no root, and no system service."""
+    install_etcd()
     if (CACHE / "installed").exists():
         return
     if not shutil.which("javac"):

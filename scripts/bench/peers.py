@@ -105,7 +105,7 @@ class Cluster(ABC):
             data.mkdir(mode=0o700)
             self.nodes.append(self.spawn(data.name, self.node_command(node, data)))
         for node in NODES:
-            self.client(node).ask(f"first-write {self.address(node)}")
+            self.wait_for(node)
 
     @classmethod
     @abstractmethod
@@ -121,6 +121,9 @@ class Cluster(ABC):
 
     @abstractmethod
     def is_leader(self, node: int) -> bool: ...
+
+    def wait_for(self, node: int) -> None:
+        self.client(node).ask(f"first-write {self.address(node)}")
 
     def address(self, node: int, bank: int = 0) -> str:
         return self._addresses[len(NODES) * bank + node]
@@ -153,9 +156,9 @@ class Etcd(Cluster):
 
     @classmethod
     def version(cls) -> str:
-        return call(cls.program, "--version").partition("\n")[0].removeprefix("etcd Version: ")
+        return call(cls.program, "--version", cwd=DRIVERS).split()[2]
 
-    def start_driver(self) -> Process:
+    def start_driver(self) -> Process | None:
         return self.spawn_driver("driver", [CACHE / "etcd_driver"])
 
     def node_command(self, node: int, data: Path) -> list[object]:
@@ -172,9 +175,13 @@ class Etcd(Cluster):
         ]
 
     def is_leader(self, node: int) -> bool:
-        with closing(http.client.HTTPConnection(HOST, self.port(node), timeout=5)) as connection:
+        return self.metric(node, "etcd_server_is_leader") == 1
+
+    def metric(self, node: int, name: str) -> int:
+        with closing(http.client.HTTPConnection(self.address(node), timeout=5)) as connection:
             connection.request("GET", "/metrics")
-            return b"\netcd_server_is_leader 1" in connection.getresponse().read()
+            text = connection.getresponse().read().decode()
+        return int(text.partition(f"\n{name} ")[2].split()[0])
 
 
 class ZooKeeper(Cluster):
