@@ -1,51 +1,42 @@
-"""Proxies that delay bytes in each direction. Usage: delay.py SECONDS LISTEN=TARGET..."""
+"""A delay line for IPv4 packets. Usage: delay.py JITTER HOST,HOST=ROUND_TRIP_SECONDS...
 
-import asyncio
+Standard input is a TUN device. Each packet goes back into it after half its pair's round trip,
+less a random share of up to JITTER. It stands in for netem, which many kernels lack.
+"""
+
+import heapq
+import itertools
+import os
+import random
+import select
+import socket
 import sys
 import time
-from contextlib import closing, suppress
-from functools import partial
 
-from paxos.formats.address import parse_address
-
-MAX_HELD_CHUNKS = 256
+TUN = 0
+ADDRESSES = slice(12, 20)  # of an IPv4 header: the source, then the destination
 
 
-async def carry(delay_s: float, source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
-    """Reading goes on while earlier bytes wait, so the delay does not limit the rate."""
-    held: asyncio.Queue[tuple[float, bytes]] = asyncio.Queue(MAX_HELD_CHUNKS)
-
-    async def take() -> None:
-        with suppress(OSError):
-            while data := await source.read(1 << 18):
-                await held.put((time.monotonic() + delay_s, data))
-        await held.put((0.0, b""))
-
-    taking = asyncio.create_task(take())
-    with closing(sink), suppress(OSError):
-        while (chunk := await held.get())[1]:
-            await asyncio.sleep(chunk[0] - time.monotonic())
-            sink.write(chunk[1])
-            await sink.drain()
-    taking.cancel()
-
-
-async def relay(
-    delay_s: float, target: str, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
-) -> None:
-    with closing(writer), suppress(OSError):
-        far_reader, far_writer = await asyncio.open_connection(*parse_address(target))
-        await asyncio.gather(carry(delay_s, reader, far_writer), carry(delay_s, far_reader, writer))
-
-
-async def main(delay_s: float, routes: list[str]) -> None:
-    servers = [
-        await asyncio.start_server(partial(relay, delay_s, target), *parse_address(listen))
-        for listen, target in (route.split("=") for route in routes)
-    ]
-    await asyncio.gather(*(server.serve_forever() for server in servers))
+def main(jitter: float, routes: list[str]) -> None:
+    delays_s = {
+        source + destination: float(round_trip_s) / 2
+        for pair, round_trip_s in (route.split("=") for route in routes)
+        for source, destination in itertools.permutations(map(socket.inet_aton, pair.split(",")))
+    }
+    last_due = dict.fromkeys(delays_s, 0.0)
+    held: list[tuple[float, int, bytes]] = []
+    for number in itertools.count():
+        while held and held[0][0] <= time.monotonic():
+            os.write(TUN, heapq.heappop(held)[-1])
+        wait_s = max(0.0, held[0][0] - time.monotonic()) if held else None
+        if select.select([TUN], [], [], wait_s)[0]:
+            packet = os.read(TUN, 1 << 16)
+            if (path := packet[ADDRESSES]) in delays_s:
+                due = time.monotonic() + delays_s[path] * random.uniform(1 - jitter, 1)
+                # No packet overtakes another on its path, or TCP would take jitter for loss.
+                last_due[path] = max(due, last_due[path])
+                heapq.heappush(held, (last_due[path], number, packet))
 
 
 if __name__ == "__main__":
-    with suppress(KeyboardInterrupt):
-        asyncio.run(main(float(sys.argv[1]), sys.argv[2:]))
+    main(float(sys.argv[1]), sys.argv[2:])

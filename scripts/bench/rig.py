@@ -1,4 +1,4 @@
-"""A throwaway cluster on loopback, with the variations that the benchmarks need."""
+"""A throwaway cluster, on loopback by default, with the variations that the benchmarks need."""
 
 import asyncio
 import random
@@ -12,12 +12,14 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from network import HOSTS, Network
 from report import BenchError
 
 from paxos import AsyncClient, Client, Unavailable
 from paxos.bench.load import Options
 from paxos.bench.scratch import free_addresses, wait_until
-from paxos.launch import TWISTD, Daemon, is_ready, spawn
+from paxos.formats.address import parse_address
+from paxos.launch import TWISTD, Daemon, is_ready
 
 HERE = Path(__file__).resolve().parent
 PATIENCE_S = 120.0
@@ -47,7 +49,7 @@ class Rig:
         tls: bool = False,
         http: bool = False,
         sync_delay_s: float = 0.0,
-        round_trip_s: float = 0.0,
+        network: Network | None = None,
     ) -> None:
         self._cleanup = cleanup
         self.folder = Path(
@@ -60,20 +62,17 @@ class Rig:
         if sync_delay_s:
             self._twistd = (sys.executable, str(HERE / "slow_twistd.py"), str(sync_delay_s))
         names = string.ascii_lowercase[:size]
-        spare = iter(free_addresses(3 * size))
+        spare = iter([f"{host}:7000" for host in HOSTS] if network else free_addresses(2 * size))
         listening = {name: next(spare) for name in names}
-        dialled = {name: next(spare) for name in names} if round_trip_s else listening
-        if round_trip_s:
-            routes = [f"{dialled[name]}={listening[name]}" for name in names]
-            proxy = spawn([sys.executable, str(HERE / "delay.py"), str(round_trip_s / 2), *routes])
-            cleanup.enter_context(proxy)
-            cleanup.callback(proxy.kill)
+        self._prefixes: dict[str, list[str]] = {}
+        if network:
+            self._prefixes = {name: network.prefix(node) for node, name in enumerate(names)}
         certificates = self.folder / "tls"
         if tls:
-            holders = [f"--node={name}=127.0.0.1" for name in names]
+            holders = [f"--node={name}={parse_address(at).host}" for name, at in listening.items()]
             run_python("-m", "paxos", "certs", certificates, *holders, "--client=bench=admin")
             self.options["tls_dir"] = str(certificates / "bench")
-        founders = ",".join(f"{name}={address}" for name, address in dialled.items())
+        founders = ",".join(f"{name}={address}" for name, address in listening.items())
         for name in names:
             settings = {"cluster": founders, "listen": listening[name]}
             settings |= {"http": next(spare)} if http else {}
@@ -83,7 +82,8 @@ class Rig:
 
     def add(self, name: str, settings: dict[str, str]) -> Daemon:
         options = [f"--{option.replace('_', '-')}={value}" for option, value in settings.items()]
-        daemon = Daemon(name, settings["listen"], self.folder, options, self._twistd)
+        twistd = [*self._prefixes.get(name, []), *self._twistd]
+        daemon = Daemon(name, settings["listen"], self.folder, options, twistd)
         self.settings[name] = settings
         self.daemons.append(daemon)
         self._cleanup.callback(daemon.kill)

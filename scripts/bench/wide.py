@@ -6,7 +6,6 @@
   values      16 bytes to 8 MiB, over as many keys as fit in 64 MiB
   many-keys   --many-keys keys
   slow-sync   5 ms added to each sync
-  distant     a round trip of 20 ms between nodes, with the client beside its node
 
 "Local" is the share of reads that the node answered with no message to another.
 """
@@ -35,7 +34,6 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "values": {},
     "many-keys": {},
     "slow-sync": {"sync_delay_s": 0.005},
-    "distant": {"round_trip_s": 0.02},
 }
 
 

@@ -45,7 +45,7 @@ def test_features():
 
 
 def test_wide():
-    rows = table("wide", "distant --keys 10 --seconds 0.1")
+    rows = table("wide", "slow-sync --keys 10 --seconds 0.1")
     assert [row["Interface"] for row in rows] == ["Client", "AsyncClient"]
-    # One save at a time, each of which has to cross the delayed links and come back.
-    assert 0 < number(rows[0]["Saves/s"]) <= 50
+    # One save at a time, each of which has to wait for a slowed sync.
+    assert 0 < number(rows[0]["Saves/s"]) <= 200
