@@ -1,6 +1,8 @@
 """Each benchmark script runs at a tiny size and fills its table. The peers are not needed."""
 
+import os
 import platform
+import subprocess
 import sys
 
 import pytest
@@ -49,3 +51,20 @@ def test_wide():
     assert [row["Interface"] for row in rows] == ["Client", "AsyncClient"]
     # One save at a time, each of which has to wait for a slowed sync.
     assert 0 < number(rows[0]["Saves/s"]) <= 200
+
+
+def test_distant():
+    probe = "unshare --map-root-user --net ip tuntap add dev probe mode tun"
+    path = {"PATH": f"{os.environ['PATH']}:/usr/sbin:/sbin"}
+    tried = subprocess.run(probe, shell=True, env=path, capture_output=True, text=True)
+    if tried.returncode:
+        pytest.skip(f"no network namespace with a TUN device can be made: {tried.stderr}")
+    arguments = "regional thin --no-etcd --rounds 1 --seconds 0.5"
+    lines = [line for line in run_script("bench/distant", *arguments.split()) if "|" in line]
+    rows = {(row["Condition"], row["Measure"]): row for row in rows_of(lines)}
+    # Only lower bounds, which show that the links are shaped, are safe on a busy machine.
+    assert number(rows["regional", "small write p50, ms"]["paxos"]) > 16
+    assert number(rows["thin", "large write, ms"]["paxos"]) > 1200
+    failover = rows["regional", "failover, ms"]
+    assert failover["Limit"] == "at most 1,360"
+    assert failover["Verdict"] in ("holds", "FAILS in 1 of 1")
