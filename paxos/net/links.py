@@ -39,6 +39,7 @@ class Link(FramedProtocol):
         self._handlers = self.handlers(replica)
         self._complaint = ""
         self._busy_since = 0.0  # Since when every read has ended within a frame.
+        self._frame_since = 0.0
         self._silent_ticks = 0
         self._sent = False
 
@@ -70,7 +71,7 @@ class Link(FramedProtocol):
         self._sent = False
 
     def frame_received(self, payload: bytes) -> None:
-        self._silent_ticks = 0
+        self._silent_ticks, self._frame_since = 0, 0.0
         replica = self._replica
         try:
             message = decode(payload, replica.executor.knows)
@@ -84,8 +85,9 @@ class Link(FramedProtocol):
 
     def frame_incomplete(self) -> None:
         self._silent_ticks = 0
-        self._busy_since = self._busy_since or self._replica.turn.now()
-        self._replica.hearing(self.peer_id, self._busy_since, Accept in self._handlers)
+        now, accepts = self._replica.turn.now(), Accept in self._handlers
+        self._busy_since, self._frame_since = self._busy_since or now, self._frame_since or now
+        self._replica.hearing(self.peer_id, self._busy_since, self._frame_since, accepts)
 
     def bad_frame(self, reason: str) -> None:
         self._complaint = f"it sent {reason}"

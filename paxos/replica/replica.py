@@ -235,10 +235,10 @@ class Replica:
         for held in self._arrivals.due():
             self._accept(*held)
 
-    def hearing(self, peer: str, since: float, accepts: bool) -> None:
-        """Part of a frame has come on a link that has been busy since then."""
+    def hearing(self, peer: str, busy_since: float, frame_since: float, accepts: bool) -> None:
+        """Part of a frame has come, on a link that may be the one for Accepts."""
         election, now = self.paxos.election, self.turn.now()
-        self._meter.transfer(now - since, now)
+        self._meter.transfer(now - busy_since, now - frame_since, now)
         # It may be this node that was too busy to listen, so the leader gets longer than usual.
         if peer == election.leader(now - self.paxos.timing.election_s):
             election.hear_leader(election.ballot, now)
@@ -366,9 +366,8 @@ class Replica:
         reports = paxos.detector.answering(FORGOTTEN_S)
         if paxos.member:  # A far read-only replica is no reason for the voters to slow down.
             reports = {peer: reports[peer] for peer in membership.acceptors if peer in reports}
-        paxos.timing.adapt(
-            self._meter.tick(reports, membership.voters, self.log.sync_s, self.turn.now())
-        )
+        delays = self._meter.tick(reports, membership.voters, self.log.sync_s, self.turn.now())
+        paxos.timing.adapt(delays, self._meter.own.sync_s)
         self._lease_limit.tick()
 
     def _due_failed(self, error: Exception) -> None:

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from attrs import evolve
 
-from paxos.consensus.messages import Message
+from paxos.consensus.messages import Grant, Message
 from paxos.consensus.participant import Participant
 from paxos.documents.store import DocumentStore
 from paxos.errors import StartError
@@ -74,6 +74,10 @@ class Host:
 
     def sending(self, to: Collection[str], message: Message) -> Collection[str]:
         self.world.audit.sending(self._subject, list(to), message)
+        if isinstance(message, Grant) and message.duration_s > self.paxos.timing.shortest_lease_s:
+            recorded = self.folder.identity
+            if not recorded or message.duration_s > recorded.longest_term_s:
+                raise Violation(f"{self.name} granted a longer lease than a restart would wait out")
         if not self.world.mail.rules:
             return to
         return [each for each in to if self._lets_through(each, message)]

@@ -89,7 +89,8 @@ def _repair(cluster: Cluster, names: list[str]) -> None:
         host.spare_disk()
         host.resume()
         host.start()
-        cluster.scheduler.after(0.5, host.start)  # It may be in the middle of a hand-over.
+        for delay_s in (0.5, 1.0, 2.0, 4.0, 7.0):  # It may be in the middle of a hand-over.
+            cluster.scheduler.after(delay_s, host.start)
 
 
 def _heal_a_majority(cluster: Cluster, faults: Faults) -> None:

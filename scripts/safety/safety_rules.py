@@ -290,6 +290,15 @@ LOCAL_READS = [
         scenario="together",
     ),
     rule(
+        "a longer lease is recorded before it is granted",
+        "a_longer_lease_is_granted_only_once_a_restart_would_wait_it_out",
+        (
+            "paxos/replica/lease_limit.py",
+            "limit_s = min(wanted_s, self._recorded_s)",
+            "limit_s = wanted_s",
+        ),
+    ),
+    rule(
         "an Invalidate waits until the slot is chosen",
         "a_holder_is_not_invalidated_before_the_slot_is_chosen",
         (

@@ -29,7 +29,7 @@ def test_a_link_lives_on_any_bytes_and_ends_on_silence():
     for byte in frame(encode(REQUEST)):
         link.dataReceived(bytes([byte]))
         link.tick()
-    replica.hearing.assert_called_with("a", replica.turn.now(), True)
+    replica.hearing.assert_called_with("a", replica.turn.now(), replica.turn.now(), True)
     handler = replica.paxos.handle_released
     replica.turn.run.assert_called_once_with(replica.receive, handler, "a", REQUEST)
     assert not link.closed and link.transport.value().startswith(frame(KEEPALIVE))

@@ -9,7 +9,7 @@ from paxos.consensus.messages import Accept
 from paxos.consensus.timing import Timing
 from paxos.replica.lease_limit import CALM_S
 from paxos.tuning import PRODUCTION
-from support.stories import Writer, everyone_reads, save, story
+from support.stories import Writer, everyone_reads, leased, save, story
 
 SEEDS = range(4)
 
@@ -74,6 +74,10 @@ def test_slow_disks_delay_a_failover_by_a_few_syncs(sync_s, busy, seed):
         if busy:
             Writer(cluster, "a")
         cluster.run(3 + seed / 7)
+        cluster.run(2)
+        for _ in range(30):
+            assert all(leased(host) for host in cluster.hosts.values())
+            cluster.run(0.07)
         assert ballot(cluster) == first
         assert failover_s(cluster) < 1 + 5 * sync_s
 
@@ -126,6 +130,20 @@ def test_a_distant_newcomer_gets_its_vote_while_writes_flow(trip_s):
         cluster.run(3)
         for writer in writers:
             writer.stop()
+
+
+def test_a_longer_lease_is_granted_only_once_a_restart_would_wait_it_out():
+    with story() as cluster:
+        for host in cluster.hosts.values():
+            host.hold_syncs()
+        spread(cluster, 0.3)
+        cluster.run(1)
+        assert not leased(cluster["c"])
+        for host in cluster.hosts.values():
+            host.release_syncs()
+        cluster.wait(lambda: leased(cluster["c"]))
+        cluster["b"].restart()
+        assert cluster["b"].paxos.voter.grantor.silent_until > cluster["b"].life.reading + 0.8
 
 
 def test_a_frozen_node_stretches_nothing_and_a_quick_network_undoes_it_all():
