@@ -85,5 +85,11 @@ MAX_HTTP_CONNECTIONS = 1200  # and as many requests in progress
 MAX_HTTP_WATCHERS = 1000
 MAX_HTTP_JSON_BYTES = 1 * MIB  # of one value that a node converts to or from JSON
 MAX_HTTP_BUFFER_BYTES = 128 * MIB  # all bodies over 64 KiB, in and out
+MAX_HTTP_HEAD_BYTES = 16 * KIB  # the request line and the headers
+MAX_HTTP_HEADERS = 500
 HTTP_HEADERS_S = 10.0  # also how long an idle connection is kept
 HTTP_BODY_S = 60.0
+
+# Certificates
+MAX_REVOKED_BYTES = 1 * MIB  # of revoked.pem
+MAX_EXPIRY_WARNINGS = 100  # in a day, about the certificates of clients and peers
