@@ -10,7 +10,9 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from paxos.tls import AUTHORITY, CERTIFICATE, KEY, Permit
+from paxos import trust
+from paxos.limits import MAX_REVOKED_BYTES
+from paxos.tls import AUTHORITY, CERTIFICATE, KEY, REVOKED, Permit, read_revoked
 
 AUTHORITY_DAYS = 3650
 PEM = serialization.Encoding.PEM
@@ -18,12 +20,15 @@ PEM = serialization.Encoding.PEM
 
 class Authority:
     def __init__(self, folder: Path) -> None:
-        path = folder / AUTHORITY
+        self._trusted = path = folder / AUTHORITY
         if path.exists():
             self.key = _load_key(folder)
-            self.certificate = x509.load_pem_x509_certificate(path.read_bytes())
-            if self.certificate.public_key() != self.key.public_key():
+            # During a change of authority the file lists the old one too.
+            listed = x509.load_pem_x509_certificates(path.read_bytes())
+            ours = [each for each in listed if each.public_key() == self.key.public_key()]
+            if not ours:
                 raise ValueError(f"{folder / KEY} is not the authority's key")
+            self.certificate = max(ours, key=lambda each: each.not_valid_after_utc)
             return
         self.key = _key(folder)
         # Named after its key, so that no two authorities are mistaken for each other.
@@ -53,9 +58,51 @@ class Authority:
             .add_extension(issuer, critical=False)
             .sign(self.key, hashes.SHA256())
         )
-        _write(folder / AUTHORITY, self.certificate.public_bytes(PEM))
+        # A file that lists us is left alone: it may list the other side of a change of authority.
+        if self.certificate not in trusted_by(folder):
+            _write(folder / AUTHORITY, self._trusted.read_bytes())
         _write(folder / CERTIFICATE, certificate.public_bytes(PEM))
         return certificate
+
+
+class Revocations:
+    """The certificates that are shut out. Each folder under `root` keeps the whole list."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._listed: dict[bytes, x509.Certificate] = {}
+        for path in sorted(root.glob(f"*/{REVOKED}")):
+            try:
+                self.add(*read_revoked(path))
+            except ValueError as error:
+                raise ValueError(f"in {path.parent}, {error}") from None
+
+    def add(self, *certificates: x509.Certificate) -> None:
+        self._listed |= {trust.key_of(each): each for each in certificates}
+
+    def discard_key(self, folder: Path) -> bool:
+        """Remove a holder's key if it is revoked, since no certificate for it would be let in."""
+        if not (folder / KEY).exists():
+            return False
+        key = _load_key(folder).public_key()
+        revoked = any(each.public_key() == key for each in self._listed.values())
+        if revoked:
+            (folder / KEY).unlink()
+        return revoked
+
+    def save(self) -> None:
+        pem = b"".join(each.public_bytes(PEM) for each in self._listed.values())
+        if len(pem) > MAX_REVOKED_BYTES:
+            raise ValueError(f"{REVOKED} would be over {MAX_REVOKED_BYTES:,} bytes")
+        for path in self._root.glob(f"*/{AUTHORITY}") if pem else ():
+            _write(path.with_name(REVOKED), pem)
+
+
+def trusted_by(folder: Path) -> list[x509.Certificate]:
+    try:
+        return trust.parse((folder / AUTHORITY).read_bytes())
+    except (FileNotFoundError, ValueError):
+        return []
 
 
 def _begin(name: str, key: Any, days: int, authority: bool) -> x509.CertificateBuilder:

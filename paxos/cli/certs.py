@@ -2,14 +2,16 @@
 
 import ipaddress
 import re
+from datetime import UTC, datetime
 from pathlib import Path
 
 import click
 from cryptography import x509
 
-from paxos.authority import AUTHORITY_DAYS, Authority
+from paxos import trust
+from paxos.authority import AUTHORITY_DAYS, Authority, Revocations, trusted_by
 from paxos.limits import MAX_KEY_BYTES, MAX_NAME_CHARS
-from paxos.tls import Permit, TLSError
+from paxos.tls import AUTHORITY, CERTIFICATE, REVOKED, Permit, TLSError, certificate_permit
 
 AUTHORITY_FOLDER = "authority"
 LOOPBACK = "localhost,127.0.0.1,::1"
@@ -35,37 +37,83 @@ Holder = tuple[str, Permit, list[x509.GeneralName]]
     help="An admin, a writer or a reader. The last two can be confined to a key prefix.",
 )
 @click.option(
+    "--revoke",
+    metavar="NAME|FILE",
+    multiple=True,
+    help="Shut out a holder, or the certificate in a file, by adding it to each revoked.pem.",
+)
+@click.option(
     "--days",
     type=click.IntRange(1, AUTHORITY_DAYS),
     default=365,
     show_default=True,
     help="How long the certificates last.",
 )
-def certs(folder: Path, nodes: tuple[str, ...], clients: tuple[str, ...], days: int) -> None:
-    """Make or renew certificates: FOLDER/NAME is that holder's --tls-dir.
+def certs(
+    folder: Path,
+    nodes: tuple[str, ...],
+    clients: tuple[str, ...],
+    revoke: tuple[str, ...],
+    days: int,
+) -> None:
+    """Make, renew or revoke certificates: FOLDER/NAME is that holder's --tls-dir.
 
-    The authority is made on the first run, in FOLDER/authority. With no --node or --client,
-    the holders are nodes a, b and c on loopback, and one admin.
+    The authority is made on the first run, in FOLDER/authority. With no --node, --client or
+    --revoke, the holders are nodes a, b and c on loopback, and one admin.
 
     \b
     Example:
       paxos certs tls --node a=10.0.0.1 --node b=10.0.0.2 --node c=10.0.0.3 \\
           --client ops=admin --client shop=writer:shop/
     """
-    if not nodes and not clients:
+    if not nodes and not clients and not revoke:
         nodes, clients = tuple(f"{name}={LOOPBACK}" for name in "abc"), ("admin=admin",)
     holders = [*map(_node, nodes), *map(_client, clients)]
     names = [name for name, _, _ in holders]
     if len(set(names)) < len(names):
         raise click.UsageError("each node and client needs a name of its own")
+    shut_out = [_revoked(folder, name) for name in revoke]
     folder.mkdir(0o700, parents=True, exist_ok=True)
     try:
-        authority = Authority(folder / AUTHORITY_FOLDER)
-        for name, permit, hosts in holders:
-            expiry = authority.issue(folder / name, permit, hosts, days).not_valid_after_utc
-            click.echo(f"{folder / name}: {permit.uri}, until {expiry:%Y-%m-%d}")
+        revocations = Revocations(folder)
+        revocations.add(*shut_out)
+        revocations.save()
+        for certificate in shut_out:
+            click.echo(f"revoked {trust.name_of(certificate)}: copy {REVOKED} to every machine")
+        if holders:
+            _issue(folder, holders, days, revocations)
+            revocations.save()  # for the folders that are new
     except (ValueError, TypeError) as error:
         raise click.ClickException(f"a key or certificate in {folder} is unfit: {error}") from None
+
+
+def _issue(folder: Path, holders: list[Holder], days: int, revocations: Revocations) -> None:
+    authority = Authority(folder / AUTHORITY_FOLDER)
+    end = authority.certificate.not_valid_after_utc
+    if end < datetime.now(UTC):
+        raise ValueError(f"the authority expired on {end:%Y-%m-%d}; change the authority")
+    for name, permit, hosts in holders:
+        notes = "; a new key, as the old is revoked" * revocations.discard_key(folder / name)
+        expiry = authority.issue(folder / name, permit, hosts, days).not_valid_after_utc
+        if len(trusted_by(folder / name)) > 1:
+            notes += f"; its {AUTHORITY} trusts another authority too"
+        if end.date() < expiry.date():
+            notes = f", when the authority expires{notes}"
+        click.echo(f"{folder / name}: {permit.uri}, until {min(expiry, end):%Y-%m-%d}{notes}")
+
+
+def _revoked(folder: Path, name: str) -> x509.Certificate:
+    if not any(folder.glob(f"*/{AUTHORITY}")):
+        raise click.UsageError(f"--revoke: {folder} has no holders; is it the right folder?")
+    held = folder / name / CERTIFICATE
+    try:
+        certificate = trust.parse((held if held.exists() else Path(name)).read_bytes())[0]
+        certificate_permit(certificate)  # An authority has no role, and cannot be revoked.
+    except OSError:
+        raise click.UsageError(f"--revoke {name!r}: no such holder in {folder}, or file") from None
+    except (ValueError, TLSError) as error:
+        raise click.UsageError(f"--revoke {name!r}: not a holder's certificate: {error}") from None
+    return certificate
 
 
 def _split(text: str, option: str, shape: str) -> tuple[str, str]:
