@@ -13,11 +13,13 @@ from twisted.python.failure import Failure
 
 from paxos.documents.store import DocumentStore
 from paxos.errors import StartError, Unavailable
+from paxos.formats.address import parse_address
 from paxos.formats.versions import VersionError
 from paxos.machine.base import StateMachine
 from paxos.net.clock import SteadyClock
 from paxos.net.tcp import TcpNetwork
 from paxos.net.worker import ThreadWorker
+from paxos.node.certificates import CertificateWatch
 from paxos.node.config import configure
 from paxos.node.node import Node
 from paxos.storage.disk import Damage
@@ -83,7 +85,7 @@ class NodeService(Service):
         self._reactor: Any = reactor
         try:
             if self._credentials is not None:
-                self._credentials.check_node()
+                self._credentials.check_node(parse_address(self.config.address).host)
             self.folder = Folder.open(self._data_dir)
         except (FolderError, TLSError) as error:
             raise StartError(str(error)) from None
@@ -150,7 +152,8 @@ class NodeService(Service):
         run.on_stop.append(node.stop)
         node.on_ready.append(lambda: self._ready(node))
         if config.http is not None:
-            run.on_stop.append(run.network.serve(config.http, _http_server(node, config.http)))
+            server = _http_server(node, config.http, run.certificates)
+            run.on_stop.append(run.network.serve(config.http, server))
         return node
 
     def _ready(self, node: Node) -> None:
@@ -220,7 +223,7 @@ class NodeService(Service):
         self._closed = self._end_run().addCallback(closed)
 
 
-def _http_server(node: Node, address: str) -> Any:
+def _http_server(node: Node, address: str, certificates: CertificateWatch | None) -> Any:
     """The HTTP front. It answers from the start, and is handed the group once there is one."""
     # Imported here, so that a node without HTTP loads neither twisted.web nor prometheus_client.
     from paxos.fronts.http.channel import Server
@@ -240,6 +243,7 @@ def _http_server(node: Node, address: str) -> Any:
         return node.server.client(permit).ask
 
     metrics = Metrics(node.clock, node.config.name, lambda: node.absence)
+    metrics.certificates = certificates
     node.on_ready.append(attach)
     secure, has_documents = node.config.tls_dir is not None, isinstance(node.machine, DocumentStore)
     site = Site(address, secure, metrics, client if has_documents else None)
@@ -262,6 +266,7 @@ class _Run:
         self._workers: list[ThreadWorker] = []
         self.clock = SteadyClock(reactor, self.fail)
         self.network = TcpNetwork(reactor, credentials, time_scale)
+        self.certificates = CertificateWatch(credentials, self.clock) if credentials else None
         self.on_stop: list[Callable[[], object]] = []
 
     def worker(self, name: str) -> ThreadWorker:

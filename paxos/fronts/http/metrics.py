@@ -9,6 +9,7 @@ from typing import Any
 from prometheus_client import ProcessCollector, core
 from prometheus_client.registry import Collector
 
+from paxos.fronts.http.expiry import Certificates, certificate_metrics
 from paxos.group.group import Group
 from paxos.host import Clock
 
@@ -67,6 +68,7 @@ class Metrics(Collector):
 
     def __init__(self, clock: Clock, name: str, absence: Callable[[], str]) -> None:
         self._clock, self._name, self._absence = clock, name, absence
+        self.certificates: Certificates | None = None
         self._group: Group | None = None
         self._connections: Sized = ()
         self._histograms = {kind: Histogram() for kind in _HISTOGRAMS}
@@ -87,6 +89,8 @@ class Metrics(Collector):
 
     def trouble(self) -> str | None:
         """Why this node cannot do its job, if it cannot."""
+        if self.certificates and (trouble := self.certificates.trouble()):
+            return trouble
         return self._absence() if self._group is None else self._group.health()
 
     def status(self) -> dict[str, Any]:
@@ -107,6 +111,8 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[core.Metric]:
         yield from self._process.collect()
+        if self.certificates:
+            yield from certificate_metrics(self.certificates)
         yield core.GaugeMetricFamily("paxos_healthy", "1 if /health passes.", not self.trouble())
         for kind, meaning in _HISTOGRAMS.items():
             yield self._histograms[kind].family(f"paxos_{kind}_duration_seconds", meaning)
