@@ -24,7 +24,7 @@ from support.cluster import Cluster
 from support.waiting import wait_until
 
 GUIDE = (Path(__file__).parents[2] / "docs" / "security.md").read_text()
-MAKE, START, USE, OPENSSL = re.findall(r"```sh\n(.*?)```", GUIDE, re.DOTALL)
+MAKE, START, USE, *_, OPENSSL = re.findall(r"```sh\n(.*?)```", GUIDE, re.DOTALL)
 
 
 def make(folder, *options, status=0):
@@ -102,6 +102,7 @@ def test_a_node_does_not_dial_a_host_that_the_certificate_lacks(tls, make_cluste
     b.start()
     wait_until(lambda: "Waiting for" in a.log, "a complaint")
     assert "certificate" in a.log and "Formed" not in a.log + b.log
+    wait_until(lambda: "does not list this node's host" in b.log, "a warning at the start")
 
 
 def test_a_renewal_needs_no_restart_and_a_broken_one_does_no_harm(secured, tls):
