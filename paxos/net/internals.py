@@ -54,9 +54,9 @@ def _write(connection: Any, send: Callable[[bytes], int], data: bytes) -> None:
             queue(connection, data[sent:])
 
 
-def refuse_bad_request(channel: Any) -> None:
-    """Have an HTTP channel answer 400 and hang up."""
-    channel._respondToBadRequestAndDisconnect()
+def on_bad_request(channel: Any, refuse: Callable[[], object]) -> None:
+    """Have an HTTP channel call this in place of sending its own 400, which has no headers."""
+    channel._respondToBadRequestAndDisconnect = refuse
 
 
 def set_buffers(connection: Any, read_bytes: int, write_bytes: int) -> None:

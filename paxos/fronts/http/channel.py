@@ -5,6 +5,8 @@
 import json
 import math
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from http import HTTPMethod, HTTPStatus
 from typing import Any
 from urllib.parse import parse_qs, unquote_to_bytes
 
@@ -16,27 +18,27 @@ from twisted.web import http
 
 from paxos import limits
 from paxos.errors import InvalidRequest
+from paxos.fronts.http import syntax
+from paxos.fronts.http.conditions import is_unchanged
+from paxos.fronts.http.syntax import Refusal as Refusal
 from paxos.host import Clock
-from paxos.net.internals import refuse_bad_request
+from paxos.net.internals import on_bad_request
 
 log = Logger()
 
 JSON = "application/json"
 PIECE_BYTES = 64 * limits.KIB  # any request may hold this much, and writes this much at a time
 SWEEP_S = 1.0
-
-
-class Refusal(Exception):
-    """An error that is answered with its own HTTP status."""
-
-    def __init__(self, status: int, reason: str, headers: dict[str, str] | None = None) -> None:
-        super().__init__(reason)
-        self.status = status
-        self.headers = headers or {}
+BLANK_LINES = 4  # before a request; some clients send one after a body
+LINGER_S = 2.0  # for a client to read why its request was malformed
 
 
 class HungUp(Exception):
     """Nobody is left to answer."""
+
+
+class Answered(Exception):
+    """The headers that are set are the whole answer."""
 
 
 class Server(ServerFactory[Any]):
@@ -73,6 +75,8 @@ class Channel(http.HTTPChannel):
     """One connection. It keeps deadlines, since Twisted's time-out starts again at each byte."""
 
     transport: Any
+    MAX_LENGTH = totalHeadersSize = limits.MAX_HTTP_HEAD_BYTES
+    maxHeaders = limits.MAX_HTTP_HEADERS
 
     def __init__(self, server: Server) -> None:
         super().__init__()
@@ -82,6 +86,13 @@ class Channel(http.HTTPChannel):
         self.open = True
         self._full = False
         self._room: Deferred[None] | None = None
+        self._refused = False
+        # Of the request that is being read.
+        self._first_line = b""
+        self._url_host: bytes | None = None
+        self._head_bytes = self._headers = self._blank_lines = 0
+        self._fault = ""  # what is wrong if Twisted refuses the part that it is reading
+        on_bad_request(self, lambda: self._refuse(Refusal(400, self._fault)))
 
     def allow(self, seconds: float) -> None:
         self.deadline = self.server.clock.now() + seconds
@@ -94,15 +105,58 @@ class Channel(http.HTTPChannel):
             self.server.channels.add(self)
             self.allow(limits.HTTP_HEADERS_S)
 
+    def dataReceived(self, data: bytes) -> None:
+        if not self._refused:
+            super().dataReceived(data)
+
+    def lineReceived(self, line: bytes) -> None:
+        try:
+            if not self.requests:
+                self._first_line = line
+                if not line and self._blank_lines < BLANK_LINES:
+                    self._blank_lines += 1
+                    return
+                self._head_bytes = self._headers = self._blank_lines = 0
+                line, self._url_host = syntax.request_line(line)
+                self._fault = "the method is not a word, or the path is not percent-encoded"
+            self._head_bytes += len(line)
+            if self._head_bytes > limits.MAX_HTTP_HEAD_BYTES:
+                self.lineLengthExceeded(line)
+            else:
+                super().lineReceived(line)
+        except Refusal as refusal:
+            self._refuse(refusal)
+
+    def lineLengthExceeded(self, line: bytes) -> None:
+        reason = f"a request's path and headers are at most {limits.MAX_HTTP_HEAD_BYTES:,} bytes"
+        if not self.requests:
+            self._first_line = line[:8]
+        self._refuse(Refusal(431 if self.requests else 414, reason))
+
     def headerReceived(self, line: bytes) -> bool:
+        self._headers += 1
+        if self._headers > limits.MAX_HTTP_HEADERS:
+            raise Refusal(431, f"a request has at most {limits.MAX_HTTP_HEADERS} headers")
+        syntax.check_framing(line, self._first_line.endswith(b"1.0"))
+        name = line.partition(b":")[0][:40].decode("latin-1")
+        self._fault = f"the header {name!r} is malformed, or gives the body a second length"
         try:
             return bool(super().headerReceived(line))
         except ValueError:  # a Content-Length with more digits than `int` takes
-            refuse_bad_request(self)
-            return False
+            raise Refusal(400, self._fault) from None
+
+    def checkPersistence(self, request: "Request", version: bytes) -> bool:
+        # Twisted does not read this header as a list.
+        if b"close" in syntax.elements(request.requestHeaders.getRawHeaders(b"Connection", [])):
+            request.requestHeaders.setRawHeaders(b"Connection", [b"close"])
+        return bool(super().checkPersistence(request, version))
 
     def allHeadersReceived(self) -> None:
         request: Request = self.requests[-1]
+        syntax.check_headers(request.requestHeaders, self._first_line.endswith(b"1.0"))
+        if self._url_host is not None:
+            request.requestHeaders.setRawHeaders(b"Host", [self._url_host])
+        self._fault = "the body's chunks are malformed"
         too_large = (self.length or 0) > limits.MAX_VALUE_BYTES
         # A client reads no answer while it sends, so we read the body unless it awaits our leave.
         withheld = too_large and request.requestHeaders.hasHeader(b"Expect")
@@ -114,6 +168,27 @@ class Channel(http.HTTPChannel):
             request.refusal = _too_large()
         self.allow(limits.HTTP_BODY_S)
         super().allHeadersReceived()
+
+    def _refuse(self, refusal: Refusal) -> None:
+        """Answer a request that cannot be parsed. Nothing after it can be trusted to be one."""
+        if self._refused:
+            return
+        self._refused = True
+        self.clearLineBuffer()
+        body = to_json({"error": str(refusal)}) + b"\n"
+        head = (
+            f"HTTP/1.1 {refusal.status} {HTTPStatus(refusal.status).phrase}\r\n"
+            f"Date: {http.datetimeToString().decode()}\r\nConnection: close\r\n"
+            f"Content-Type: {JSON}\r\nContent-Length: {len(body)}\r\n"
+            "X-Content-Type-Options: nosniff\r\n\r\n"
+        )
+        self.write(head.encode() + (b"" if self._first_line.startswith(b"HEAD ") else body))
+        # Only our half: closing with bytes unread would reset the connection, and lose the answer.
+        self.allow(LINGER_S)
+        if self.isSecure():
+            self.loseConnection()
+        else:
+            self.transport.loseWriteConnection()
 
     def rawDataReceived(self, data: bytes) -> None:
         if self._full:  # Twisted would go on buffering for a client that sends and never reads.
@@ -174,10 +249,24 @@ class Request(http.Request):
             raise InvalidRequest("the path is not percent-encoded UTF-8") from None
 
     def require_method(self, *allowed: str) -> str:
+        """Also answers OPTIONS."""
         method: str = self.method.decode("latin-1")
-        if method not in allowed:
-            raise Refusal(405, f"use {' or '.join(allowed)} here", {"Allow": ", ".join(allowed)})
-        return method
+        if method in allowed:
+            return method
+        self.set_headers({"Allow": ", ".join([*allowed, "OPTIONS"])})
+        if method == "OPTIONS":
+            self.setResponseCode(204)
+            raise Answered
+        status = 405 if method in HTTPMethod.__members__ else 501
+        raise Refusal(status, f"use {' or '.join(allowed)} here")
+
+    def require_changed(self, revision: int | None = None) -> None:
+        """Try the conditions of a GET or HEAD that would otherwise succeed."""
+        if revision is not None:
+            self.set_headers({"ETag": f'"{revision}"'})
+        if is_unchanged(self.header, revision):
+            self.setResponseCode(304)
+            raise Answered
 
     def query(self) -> dict[str, list[str]]:
         """Twisted's `args` would drop a bare name, as in ?watch."""
@@ -203,6 +292,9 @@ class Request(http.Request):
             self.responseHeaders.setRawHeaders(name, [value])
 
     async def reply(self, body: bytes, content_type: str = JSON, status: int = 200) -> None:
+        has_etag = self.responseHeaders.hasHeader(b"ETag")
+        if status == 200 and self.method in (b"GET", b"HEAD") and not has_etag:
+            self.require_changed()
         self.hold(len(body))
         self.setResponseCode(status)
         self.set_headers({"Content-Type": content_type, "Content-Length": str(len(body))})
@@ -225,6 +317,11 @@ class Request(http.Request):
         for at in range(0, len(data), PIECE_BYTES):
             await self.connection.room()
             self.write(data[at : at + PIECE_BYTES])
+
+    def write(self, data: bytes) -> None:
+        if not self.startedWriting:
+            self.responseHeaders.setRawHeaders(b"Date", [http.datetimeToString()])
+        super().write(data)
 
     def gotLength(self, length: int | None) -> None:
         super().gotLength(0)  # Twisted would spool the body to disk, and parse it as a form.
@@ -257,7 +354,10 @@ class Request(http.Request):
             self.refusal = Refusal(503, "this node has too many HTTP requests in progress")
         server.in_progress += 1
         try:
-            await server.answer(self)
+            with suppress(Answered):
+                if self.uri == b"*":  # OPTIONS, asked of the whole server
+                    self.require_method("GET", "HEAD", "PUT", "DELETE")
+                await server.answer(self)
             await connection.room()
         except HungUp:
             return

@@ -4,10 +4,8 @@ Values stay encoded until their size is known, since converting a large structur
 hold up the node's heartbeats.
 """
 
-import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
 from itertools import groupby
 from typing import Any, TypeVar
 from urllib.parse import urlencode
@@ -21,7 +19,9 @@ from paxos.client.documents import Document, encode_value
 from paxos.client.operation import Call, Read, Write
 from paxos.client.values import as_record, from_bytes, parse_json, tag, untag, whole_map
 from paxos.errors import Conflict, InvalidRequest, NotFound, PaxosError, Unavailable
-from paxos.fronts.http.channel import JSON, Refusal, Request, to_json
+from paxos.fronts.http.channel import JSON, Request, to_json
+from paxos.fronts.http.conditions import require_for_write, wanted_range
+from paxos.fronts.http.syntax import Refusal
 
 T = TypeVar("T")
 Ask = Callable[[Call], Deferred[Any]]  # makes one call through a client in this process
@@ -33,7 +33,6 @@ MSGPACK = "application/msgpack"
 INLINE_BYTES = 8 * limits.KIB  # more than this is converted on a thread
 JSON_ITEMS = limits.MAX_HTTP_JSON_BYTES // 2  # as many as that much JSON can hold
 RACES = 8  # how often a conditional write may lose to another, and have its condition tried again
-_TAG = re.compile(r'\s*(?:(W/)?"([^"]*)"|([0-9]+|\*))\s*')
 _FLAT = b"\xc6\xdb"  # how msgpack begins bytes and text of over 64 KiB
 # msgpack nests deeper than Python's JSON, and can hold keys that are equal in Python.
 _NOT_FOR_JSON = RecursionError, ValueError
@@ -66,20 +65,25 @@ class Documents:
         given = request.parameters(("at", "consistency", "history", "watch"))
         query = ("read", key, _number(given.get("at"), "at"))
         encoded, revision, *_ = await ask(Read(query, given.get("consistency", "current")))
-        request.set_headers({"ETag": f'"{revision}"'})
-        if _matches(request, "If-Match", revision) is False:
-            raise _precondition_failed(revision)
-        if _matches(request, "If-None-Match", revision):
-            request.setResponseCode(304)
+        request.require_changed(revision)
+        body, kind = await self._convert(request, len(encoded), _body, encoded)
+        request.set_headers({"Accept-Ranges": "bytes"})
+        if request.method == b"GET" and (part := wanted_range(request.header, revision, len(body))):
+            request.hold(len(part))  # A refusal must not carry the next header.
+            request.set_headers({"Content-Range": f"bytes {part[0]}-{part[-1]}/{len(body)}"})
+            encoded, body = b"", body[part.start : part.stop]
+            await request.reply(body, kind, 206)
         else:
-            await request.reply(*await self._convert(request, len(encoded), _body, encoded))
+            await request.reply(body, kind)
 
     async def _put(self, request: Request, ask: Ask, key: str) -> None:
         given = request.parameters(("labels",))
         labels = {"labels": _labels(given["labels"])} if "labels" in given else {}
         kind = (request.header("Content-Type") or "").partition(";")[0].strip().lower()
-        if request.header("Content-Encoding") or request.header("Content-Range"):
-            raise Refusal(415, "send the whole value, uncompressed")
+        if request.header("Content-Range"):
+            raise InvalidRequest("send the whole value, with no Content-Range")
+        if (request.header("Content-Encoding") or "identity").lower() != "identity":
+            raise Refusal(415, "send the value uncompressed", {"Accept-Encoding": "identity"})
         body = bytes(request.body)
         request.body.clear()
         if kind == MSGPACK:
@@ -116,7 +120,6 @@ class Documents:
         await request.reply(body)
 
     async def _watch(self, request: Request, ask: Ask, key: str) -> None:
-        request.require_method("GET")
         given = request.parameters(("watch", "after", "selector", *(() if key else ("prefix",))))
         prefix = key or given.get("prefix", "")
         options = {"exact": bool(key)} | {n: given[n] for n in ("selector",) if given.get(n)}
@@ -131,8 +134,11 @@ class Documents:
                 after = latest
             else:
                 await ask(Read(("list", prefix, {"at": after, "limit": 1})))
-            request.set_headers({"Content-Type": "text/event-stream"})
-            await self._follow(request, ask, prefix, options, after, seen)
+            request.require_changed()
+            # Without the second, nginx holds events back until its buffer is full.
+            request.set_headers({"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"})
+            if request.method == b"GET":
+                await self._follow(request, ask, prefix, options, after, seen)
         finally:
             self._watchers -= 1
 
@@ -177,8 +183,11 @@ async def _write(
             revision = await ask(Write(command(options)))
         except Conflict:
             continue
-        request.set_headers({"ETag": f'"{revision}"'} if request.method == b"PUT" else {})
-        await request.reply_json({"revision": revision}, 201 if current == 0 else 200)
+        created = current == 0
+        if request.method == b"PUT":
+            request.set_headers({"ETag": f'"{revision}"'})
+            created = created if conditional else await _created(ask, key, revision)
+        await request.reply_json({"revision": revision}, 201 if created else 200)
         return
     raise Conflict("others kept changing the document; try again")
 
@@ -187,30 +196,15 @@ async def _require_conditions(request: Request, ask: Ask, key: str) -> int:
     revision = 0
     with suppress(NotFound):
         revision = (await ask(Read(("read", key))))[1]
-    matches = partial(_matches, request, revision=revision)
-    if matches("If-Match") is False or matches("If-None-Match"):
-        raise _precondition_failed(revision)
+    require_for_write(request.header, revision)
     return revision
 
 
-def _matches(request: Request, name: str, revision: int) -> bool | None:
-    """Whether a header names this revision, or None without it. Quotes are optional."""
-    if (text := request.header(name)) is None:
-        return None
-    found = False
-    for part in text.split(","):
-        if not (etag := _TAG.fullmatch(part)):
-            raise InvalidRequest(f'{name} takes revisions such as "42", or *')
-        weak, quoted, bare = etag.groups()
-        named = bare == "*" or str(revision) in (quoted, bare)
-        found |= named and not (weak and name == "If-Match")
-    return found and revision > 0
-
-
-def _precondition_failed(revision: int) -> Refusal:
-    if not revision:
-        return Refusal(412, "the document does not exist")
-    return Refusal(412, f"the document is at revision {revision}", {"ETag": f'"{revision}"'})
+async def _created(ask: Ask, key: str, revision: int) -> bool:
+    """Whether a save made the document. This node has applied it, so it need ask no other."""
+    with suppress(PaxosError):  # The save succeeded, whatever becomes of this read.
+        return bool((await ask(Read(("read", key, revision), "stale")))[2] == revision)
+    return False
 
 
 def _number(text: str | None, name: str) -> int | None:

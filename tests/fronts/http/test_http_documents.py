@@ -65,6 +65,7 @@ def test_a_value_goes_in_at_one_node_and_out_at_another(site, db, kind, body, va
 )
 def test_what_a_get_returns_is_put_back_unchanged(site, db, value, served_as):
     db.save("there", value)
+    db.save("back", "overwritten")
     got = fetch(site["a"], "/docs/there")
     assert got.headers["Content-Type"] == served_as
     put = fetch(site["a"], "/docs/back", "PUT", got.body, {"Content-Type": served_as})
@@ -187,12 +188,12 @@ def test_a_watch_resumes_anywhere_even_inside_a_transaction(site, db):
 def test_the_largest_values_pass_and_cause_no_election(site, db):
     node, ballot = site.leader(), db.status()["ballot"]
     largest = bytes(range(256)) * (MAX_VALUE_BYTES // 256)
-    assert fetch(node, "/docs/big/bytes", "PUT", iter([largest])).status == 200
+    assert fetch(node, "/docs/big/bytes", "PUT", iter([largest])).status == 201
     assert fetch(node, "/docs/big/bytes").body == largest
     for body in largest + b"!", iter([largest, b"!"]):
         assert fetch(node, "/docs/big/bytes", "PUT", body).status == 413
     crowded = [[]] * (MAX_HTTP_JSON_BYTES // 4)
-    assert fetch(node, "/docs/big/json", "PUT", json.dumps(crowded), JSON).status == 200
+    assert fetch(node, "/docs/big/json", "PUT", json.dumps(crowded), JSON).status == 201
     assert fetch(node, "/docs/big/json").json == crowded
     assert fetch(node, "/docs/big/json", "PUT", json.dumps(crowded * 2), JSON).status == 413
     db.save("big/json", ["x" * MAX_HTTP_JSON_BYTES])

@@ -67,7 +67,7 @@ def test_health_follows_the_majority(make_cluster):
     fetch(a, "/docs/k", "PUT", b"kept")
     assert "witness" in fetch(witness, "/docs/k").json["error"]
     b.kill()
-    wait_until(lambda: fetch(a, "/docs/other", "PUT", b"").status == 200, "a write")
+    wait_until(lambda: fetch(a, "/docs/other", "PUT", b"").status in (200, 201), "a write")
     wait_until(lambda: metrics(a)["paxos_member_lag_slots b"] > 0, "lag")
     witness.kill()
     wait_until(lambda: "majority" in fetch(a, "/health").json.get("error", ""), "ill health")
@@ -103,7 +103,7 @@ def test_roles_and_prefixes_hold_under_tls(make_cluster, tmp_path):
     def status(context, path, method="GET", **headers):
         return fetch(node, path, method, headers=headers, context=context).status
 
-    assert status(writer, "/docs/shop/1", "PUT") == 200
+    assert status(writer, "/docs/shop/1", "PUT") == 201
     for path in "/docs/secret", "/docs/secret?history", "/docs/secret?watch", "/docs/?prefix=sho":
         assert status(writer, path) == 403
     assert status(writer, "/docs/?watch") == 403
@@ -158,7 +158,7 @@ def test_connections_and_watchers_are_limited_and_idlers_are_dropped(limited):
                 fetch(node, "/health")
         assert all(map(is_closed, idlers))
         wait_until(lambda: health(node) == 200, "room for a connection")
-        assert fetch(node, "/docs/k", "PUT", b"still watched").status == 200
+        assert fetch(node, "/docs/k", "PUT", b"still watched").status == 201
         assert next(events(watch))[1]["value"] == "still watched"
 
 
@@ -167,8 +167,11 @@ def test_clients_that_never_read_or_never_finish_hold_bounded_memory(limited):
         MAX_HTTP_BUFFER_BYTES=12_000_000, STALLED_CLIENT_S=1.5, HTTP_BODY_S=1.5
     )
     cluster.client().save("big", b"x" * 8_000_000)
-    upload = b"PUT /docs/cut HTTP/1.1\r\nContent-Length: 8000000\r\n\r\n" + b"x" * 7_000_000
-    for stuck in b"GET /docs/big HTTP/1.1\r\n\r\n" * 100, upload:
+    upload = (
+        b"PUT /docs/cut HTTP/1.1\r\nHost: localhost\r\nContent-Length: 8000000\r\n\r\n"
+        + b"x" * 7_000_000
+    )
+    for stuck in b"GET /docs/big HTTP/1.1\r\nHost: localhost\r\n\r\n" * 100, upload:
         wait_until(lambda s=stuck: connect(s) and fetch(node, "/docs/big").status == 503, "503")
         assert health(node) == 200
         wait_until(lambda: fetch(node, "/docs/big").status == 200, "the client to be dropped")
