@@ -184,7 +184,6 @@ def test_a_watch_resumes_anywhere_even_inside_a_transaction(site, db):
         assert [data.get("value") for _, data in islice(events(response), 2)] == [2, None]
 
 
-@pytest.mark.alone
 def test_the_largest_values_pass_and_cause_no_election(site, db):
     node, ballot = site.leader(), db.status()["ballot"]
     largest = bytes(range(256)) * (MAX_VALUE_BYTES // 256)
