@@ -43,6 +43,10 @@ MAX_HANDSHAKES = 2000  # connections that have not yet sent their first frame
 MAX_NAME_CHARS = 63
 MAX_SET_ASIDE = 3  # damaged-N folders
 
+# Host names, in a node or a client
+MAX_HOST_NAMES = 256  # whose addresses one process remembers or is looking up
+MAX_HOST_ADDRESSES = 64  # of one name
+
 # The command line
 MAX_INPUT_BYTES = 64 * MIB  # of one value, before it is parsed: JSON is wordier than msgpack
 MAX_IMPORT_LINE_BYTES = 512 * MIB  # etcd prints all its keys on one line

@@ -4,10 +4,13 @@ Most serve to write to a transport at once. Left to itself, it waits a turn of t
 """
 
 from collections.abc import Callable
+from copy import copy
 from functools import partial
 from typing import Any
 
 from twisted.internet import tcp
+from twisted.internet._idna import _idnaBytes
+from twisted.internet.abstract import isIPv6Address
 from twisted.protocols.policies import ProtocolWrapper
 from twisted.protocols.tls import TLSMemoryBIOProtocol
 
@@ -52,6 +55,22 @@ def _write(connection: Any, send: Callable[[bytes], int], data: bytes) -> None:
             sent = 0  # The transport meets the error in its turn.
         if sent < len(data):
             queue(connection, data[sent:])
+
+
+def tls_options_for(host: str, make: Callable[[str], Any]) -> Any:
+    """`make(host)`, even for a name that breaks the rules of IDNA, as one with an underscore does.
+
+    Twisted refuses to take such a name, though it can check a certificate against one.
+    """
+    try:
+        if not isIPv6Address(host):
+            _idnaBytes(host)
+    except UnicodeError:
+        options = copy(make("stand-in.invalid"))
+        options._hostname = options._hostnameASCII = host
+        options._hostnameBytes = host.encode("ascii")
+        return options
+    return make(host)
 
 
 def refuse_bad_request(channel: Any) -> None:
