@@ -14,6 +14,7 @@ from paxos.client.link import HUNG_UP, LinkObserver
 from paxos.client.operation import AsyncioRunner, Call, Sleep, Steps
 from paxos.errors import PaxosError, Unavailable
 from paxos.formats.address import Address
+from paxos.net.lookup import certified_as
 
 
 class AsyncClient(BaseClient, AsyncioRunner):
@@ -115,10 +116,14 @@ class AsyncClient(BaseClient, AsyncioRunner):
         self._tasks[task] = steps
         task.add_done_callback(lambda done: self._tasks.pop(done, None))
 
-    def _dial(self, address: Address, listener: LinkObserver) -> "_AsyncioLink":
-        link = _AsyncioLink(
-            listener, address, self._credentials and self._credentials.client_context()
-        )
+    def _dial(
+        self, address: Address, listener: LinkObserver, number: Address, racing: bool
+    ) -> "_AsyncioLink":
+        tls: dict[str, Any] = {}
+        if self._credentials is not None:
+            context = self._credentials.client_context()
+            tls = {"ssl": context, "server_hostname": certified_as(address.host)}
+        link = _AsyncioLink(listener, number, tls)
         self._keep(link.connecting)
         return link
 
@@ -174,7 +179,7 @@ class _AsyncioLink(asyncio.Protocol):
 
     async def _connect(self, address: Address, tls: Any) -> None:
         try:
-            await asyncio.get_running_loop().create_connection(lambda: self, *address, ssl=tls)
+            await asyncio.get_running_loop().create_connection(lambda: self, *address, **tls)
         except OSError as error:
             self.connection_lost(error)
 

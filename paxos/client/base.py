@@ -10,6 +10,7 @@ from paxos.client.core import Core
 from paxos.client.documents import Documents
 from paxos.client.identity import Trust
 from paxos.client.link import Connect
+from paxos.client.names import ConnectTo, Names
 from paxos.client.operation import Admin, Read, Steps, Write, operation
 from paxos.client.renewal import end_all
 from paxos.errors import InvalidRequest
@@ -46,13 +47,15 @@ class BaseClient(Documents, Coordination):
     def _prepare(self) -> None:
         """Set up whatever this kind of client adds."""
 
-    def _new_core(self, clock: Clock, connect: Connect) -> Core:
-        core = Core(
-            self._addresses, self.timeout, clock, self._trust.guard(clock, connect), self.random
-        )
+    def _new_core(self, clock: Clock, connect_to: ConnectTo) -> Core:
+        dial = self._trust.guard(clock, self._connector(clock, connect_to))
+        core = Core(self._addresses, self.timeout, clock, dial, self.random)
         if self._closed:
             core.close()
         return core
+
+    def _connector(self, clock: Clock, connect_to: ConnectTo) -> Connect:
+        return Names(self._addresses, clock, connect_to).connect
 
     def _close(self) -> Steps[None]:
         self._closing = True

@@ -9,10 +9,11 @@ from queue import Empty, SimpleQueue
 from typing import Any, Self, TypeVar
 
 from paxos.client.base import BaseClient
-from paxos.client.channel import Channel, in_thread
+from paxos.client.channel import Channel
 from paxos.client.core import CLOSED
 from paxos.client.operation import BlockingRunner, Call, Flag, Sleep, Steps
 from paxos.errors import PaxosError, Unavailable
+from paxos.net.threads import in_thread
 
 T = TypeVar("T")
 

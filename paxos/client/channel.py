@@ -6,21 +6,22 @@ import heapq
 import itertools
 import select
 import socket
-import sys
-import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from paxos.client.core import Core
-from paxos.client.link import HUNG_UP, Connect, LinkObserver
+from paxos.client.link import HUNG_UP, LinkObserver
+from paxos.client.names import ConnectTo
 from paxos.client.operation import Call
 from paxos.client.route import MAX_SILENCE_S
 from paxos.errors import PaxosError
 from paxos.formats.address import Address
 from paxos.host import Clock
 from paxos.limits import KIB
+from paxos.net.lookup import certified_as
+from paxos.net.threads import in_thread
 
 if TYPE_CHECKING:
     from paxos.tls import Credentials
@@ -29,24 +30,13 @@ RECEIVE_BYTES = 96 * KIB  # holds a whole TLS record, and is too small for mallo
 DIAL_POLL_S = 0.001
 
 
-def in_thread(name: str, work: Callable[[], object]) -> threading.Thread:
-    thread, handling = threading.Thread(target=work, name=name, daemon=True), sys.exception()
-    try:
-        thread.start()
-    except RuntimeError as error:
-        # A signal's exception can upset the mutex inside `start`, whose complaint then hides it.
-        cause = error.__context__
-        raise error if cause is None or cause is handling else cause from None
-    return thread
-
-
 class Channel:
     """An event loop for one call at a time. It is its core's clock, and makes its links."""
 
     now = staticmethod(time.monotonic)
 
     def __init__(
-        self, new_core: Callable[[Clock, Connect], Core], credentials: Credentials | None
+        self, new_core: Callable[[Clock, ConnectTo], Core], credentials: Credentials | None
     ) -> None:
         self._credentials = credentials
         self._soon: list[Callable[[], object]] = []
@@ -93,12 +83,21 @@ class Channel:
         else:
             heapq.heappush(self._timers, (self.now() + delay_s, next(self._order), callback))
 
-    def _dial(self, address: Address, listener: LinkObserver) -> _SocketLink:
-        link = _SocketLink(self._sockets, address, listener, self._credentials)
-        if address == self.core.route.address:
+    def _dial(
+        self, address: Address, listener: LinkObserver, number: Address, racing: bool
+    ) -> _SocketLink:
+        link = _SocketLink(self._sockets, address.host, number, listener, self._credentials)
+        needed = address == self.core.route.address
+        if needed and not racing:
             self._target = link
-        else:
+            return link
+        try:
             link.dial_aside()
+        except RuntimeError as error:  # no thread can start, as when the interpreter is exiting
+            if needed:
+                self._target = link
+            else:
+                link.fail(str(error))
         return link
 
     def close(self) -> None:
@@ -133,12 +132,13 @@ class _SocketLink:
     def __init__(
         self,
         sockets: _Sockets,
+        host: str,
         address: Address,
         listener: LinkObserver,
         credentials: Credentials | None,
     ) -> None:
         self._sockets = sockets
-        self._address = address
+        self._host, self._address = host, address
         self._listener = listener
         self._credentials = credentials
         self._closed = False
@@ -152,12 +152,12 @@ class _SocketLink:
             self._would_block += (SSLWantReadError, SSLWantWriteError)
 
     def dial_aside(self) -> None:
-        """No call depends on this address, so none may wait for its name or its handshake."""
+        """For an address that a call can do without, and so must not wait for."""
         self._sockets.dialling.add(self)
-        try:
-            in_thread("paxos-dial", self.dial)
-        except RuntimeError as error:  # as when the interpreter is exiting
-            self._dialled.append(OSError(str(error)))
+        in_thread("paxos-dial", self.dial)
+
+    def fail(self, reason: str) -> None:
+        self._dialled.append(OSError(reason))
 
     def dial(self, timeout_s: float = MAX_SILENCE_S) -> None:
         if self._closed:
@@ -168,7 +168,9 @@ class _SocketLink:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if self._credentials is not None:
                 context = self._credentials.client_context()
-                connection = context.wrap_socket(connection, server_hostname=self._address.host)
+                connection = context.wrap_socket(
+                    connection, server_hostname=certified_as(self._host)
+                )
             connection.setblocking(False)
             self._dialled.append(connection)
         except OSError as error:

@@ -6,7 +6,6 @@ from functools import cache, cached_property, partial
 from typing import Any, Self, TypeVar
 
 from twisted.internet.defer import CancelledError, Deferred
-from twisted.internet.endpoints import HostnameEndpoint, wrapClientTLS
 from twisted.internet.protocol import Factory, Protocol, connectionDone
 from twisted.logger import Logger
 from twisted.python.failure import Failure
@@ -20,6 +19,7 @@ from paxos.errors import PaxosError, Unavailable
 from paxos.formats.address import Address
 from paxos.host import Clock
 from paxos.net.clock import SteadyClock
+from paxos.net.endpoints import endpoint_for
 from paxos.net.internals import prompt_writer, tcp_under
 
 T = TypeVar("T")
@@ -66,10 +66,8 @@ class TwistedClient(BaseClient, TwistedRunner):
 
         Deferred.fromCoroutine(wait()).addErrback(_report)
 
-    def _dial(self, address: Address, listener: LinkObserver) -> Any:
-        endpoint: Any = HostnameEndpoint(_reactor(), *address)
-        if self._credentials is not None:
-            endpoint = wrapClientTLS(self._credentials.client_options(address.host), endpoint)
+    def _dial(self, address: Address, listener: LinkObserver, number: Address, racing: bool) -> Any:
+        endpoint = endpoint_for(_reactor(), address.host, number, self._credentials)
         return _TwistedLink(listener, endpoint, self._clock, self)
 
     def _leave_parent(self) -> None:

@@ -1,6 +1,7 @@
 from random import Random
 
 from paxos.formats.address import Address
+from paxos.net.lookup import is_shared
 
 # A node that owes an answer speaks every 50 ms, so this much silence means that it is frozen.
 SILENCE_S = 0.2
@@ -29,7 +30,8 @@ class Route:
     @property
     def silence_s(self) -> float:
         """Grows with distance, and with each false alarm, so that a slow node is still usable."""
-        least_s = SILENCE_S if len(self.addresses) > 1 else LONE_SILENCE_S
+        has_choice = len(self.addresses) > 1 or is_shared(self.address.host)
+        least_s = SILENCE_S if has_choice else LONE_SILENCE_S
         return min(max(least_s * 2.0**self._silences, 2 * self._handshake_s), MAX_SILENCE_S)
 
     @property

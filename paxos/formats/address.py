@@ -2,16 +2,18 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 from paxos.limits import MAX_NAME_CHARS
 
 DEFAULT_NODES = "127.0.0.1:7401,127.0.0.1:7402,127.0.0.1:7403"
 
+MAX_HOST_CHARS = 254  # what DNS allows, with the final dot
+
 _LABEL = r"[\w-]{1,63}"
 _ADDRESS = re.compile(
-    rf"(?:\[([0-9a-fA-F:.]+(?:%[\w.-]+)?)\]|({_LABEL}(?:\.{_LABEL}){{0,16}}\.?)):(\d{{1,5}})",
-    re.ASCII,
+    rf"(?:\[([0-9a-fA-F:.]+(?:%[\w.-]+)?)\]|({_LABEL}(?:\.{_LABEL})*\.?)):(\d{{1,5}})", re.ASCII
 )
 
 
@@ -29,7 +31,11 @@ def is_name(name: str) -> bool:
 
 
 def parse_address(text: str) -> Address:
-    match = _ADDRESS.fullmatch(text.strip())
+    host, _, port = text.strip().rpartition(":")
+    if not host.isascii() and len(host) <= MAX_HOST_CHARS:
+        with suppress(UnicodeError):
+            host = host.encode("idna").decode()  # as DNS and certificates spell it
+    match = _ADDRESS.fullmatch(f"{host}:{port}") if len(host) <= MAX_HOST_CHARS else None
     if not match or not 0 < int(match[3]) < 65536:
         raise ValueError(f"{text!r} is not an address: write HOST:PORT, or [IPV6]:PORT")
     return Address(match[1] or match[2], int(match[3]))

@@ -1,18 +1,22 @@
 """The real network: mutual TLS, or else plain TCP on loopback only."""
 
+import errno
 import ipaddress
 import socket
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from twisted.internet.abstract import isIPAddress
 from twisted.internet.defer import Deferred, DeferredList, maybeDeferred
-from twisted.internet.endpoints import HostnameEndpoint, TCP4ClientEndpoint, wrapClientTLS
 from twisted.internet.protocol import Factory, Protocol
 from twisted.protocols.tls import TLSMemoryBIOFactory
+from twisted.python.failure import Failure
 
 from paxos.errors import StartError, needs_tls
-from paxos.formats.address import parse_address
+from paxos.formats.address import Address, parse_address
+from paxos.net.dialling import Cancel, Dialling, Turns
+from paxos.net.endpoints import endpoint_for
+from paxos.net.lookup import look_up
 from paxos.tls import Credentials
 
 CONNECT_S = 1.0
@@ -25,7 +29,8 @@ class TcpNetwork:
         self._credentials = credentials
         self._connect_s = CONNECT_S * max(1, time_scale)
         self._closing: list[Deferred[Any]] = []
-        self._dialling: set[Deferred[Any]] = set()
+        self._dialling: set[Dialling] = set()
+        self._turns = Turns()
 
     def listen(self, address: str, accept: Callable[[], Protocol]) -> Callable[[], object]:
         return self.serve(address, _Making(accept))
@@ -34,52 +39,76 @@ class TcpNetwork:
         factory.noisy = False
         if self._credentials is not None:
             factory = _Securing(self._credentials, factory)
-        with self._bind(address) as listener:
+        with _bind(address, anywhere=self._credentials is not None) as listener:
             # The reactor takes a copy of the socket.
             port = self._reactor.adoptStreamPort(listener.fileno(), listener.family, factory)
         return lambda: self._closing.append(port.stopListening())
 
     def connect(self, address: str, protocol: Protocol, failed: Callable[[str], object]) -> None:
         # The address may be a peer's word, so whatever is wrong with it fails only this attempt.
-        attempt: Deferred[Any] = maybeDeferred(self._connect, address, protocol)
-        self._dialling.add(attempt)
-        attempt.addErrback(lambda failure: failed(failure.getErrorMessage()))
-        attempt.addBoth(self._dialled, attempt)
+        try:
+            target = parse_address(address)
+        except ValueError as error:
+            failed(str(error))
+            return
+
+        def attempt(number: Address) -> Cancel:
+            def connect() -> Any:
+                reactor, credentials = self._reactor, self._credentials
+                endpoint = endpoint_for(reactor, target.host, number, credentials, self._connect_s)
+                return endpoint.connect(_Making(partial(won, number)))
+
+            connecting: Deferred[Any] = maybeDeferred(connect)
+            return connecting.addErrback(lost, number).cancel
+
+        def won(number: Address) -> Protocol:
+            self._dialling.discard(dialling)
+            dialling.won(number)
+            return protocol
+
+        def lost(failure: Failure, number: Address) -> None:
+            self._reactor.callLater(0, dialling.lost, number, failure.getErrorMessage())
+
+        def all_lost(reason: str) -> None:
+            self._dialling.discard(dialling)
+            failed(reason)
+
+        dialling = Dialling(target, self._turns, self._reactor.callLater, attempt, all_lost)
+        self._dialling.add(dialling)
 
     def close(self) -> Deferred[Any]:
         """Fires once the ports that were told to stop are free."""
-        for attempt in list(self._dialling):
-            attempt.cancel()
+        while self._dialling:
+            self._dialling.pop().cancel()
         return DeferredList(self._closing)
 
-    def _connect(self, address: str, protocol: Protocol) -> Any:
-        host, port = parse_address(address)
-        # A name is looked up afresh each time, on a thread. A number needs none.
-        kind = TCP4ClientEndpoint if isIPAddress(host) else HostnameEndpoint
-        endpoint: Any = kind(self._reactor, host, port, self._connect_s)
-        if self._credentials is not None:
-            endpoint = wrapClientTLS(self._credentials.client_options(host), endpoint)
-        return endpoint.connect(_Making(lambda: protocol))
 
-    def _dialled(self, result: object, attempt: Deferred[Any]) -> object:
-        self._dialling.discard(attempt)
-        return result
-
-    def _bind(self, address: str) -> socket.socket:
-        host, port = parse_address(address)
+def _bind(address: str, anywhere: bool) -> socket.socket:
+    """Listen at the first of the host's addresses that this machine has, IPv4 before IPv6."""
+    host, port = parse_address(address)
+    name = look_up(host)
+    name.wait()
+    if not (numbers := sorted(name.addresses, key=lambda each: ":" in each)):
+        raise StartError(f"cannot listen on {address}: {name.trouble}")
+    numbers = [each for each in numbers if anywhere or ipaddress.ip_address(each).is_loopback]
+    if not numbers:
+        raise needs_tls(address)
+    for number in numbers:
         try:
-            found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-            family, _, _, _, where = min(found, key=lambda each: each[0] != socket.AF_INET)
-            if self._credentials is None and not ipaddress.ip_address(where[0]).is_loopback:
-                raise needs_tls(address)
-            listener = socket.create_server(where, family=family, backlog=BACKLOG)
+            return _listener(number, port)
         except OSError as error:
             cause = str(error.strerror).partition(" (")[0].lower()
-            raise StartError(
-                f"cannot listen on {address}: {cause}; free it, or choose another address"
-            ) from None
-        listener.setblocking(False)
-        return listener
+            if error.errno not in (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT):
+                break
+    raise StartError(f"cannot listen on {address}: {cause}; free it, or choose another address")
+
+
+def _listener(number: str, port: int) -> socket.socket:
+    family, _, _, _, where = socket.getaddrinfo(number, port, flags=socket.AI_NUMERICHOST)[0]
+    both = where[0] == "::" and socket.has_dualstack_ipv6()
+    listener = socket.create_server(where, family=family, backlog=BACKLOG, dualstack_ipv6=both)
+    listener.setblocking(False)
+    return listener
 
 
 class _Quiet(Factory):

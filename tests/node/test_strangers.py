@@ -3,6 +3,7 @@
 import contextlib
 import socket
 from random import Random
+from unittest.mock import Mock
 
 import msgpack
 import pytest
@@ -21,6 +22,7 @@ from paxos.net.tcp import TcpNetwork
 from paxos.tls import Credentials
 from support.cluster import run_cli
 from support.ports import free_address
+from support.waiting import wait_until
 
 ODD = (None, -1, 2**64 - 1, float("nan"), "", "text", b"\xc1", [], [[]], [1], {}, {"a": 1})
 
@@ -75,9 +77,11 @@ def test_malformed_messages_and_members_cost_only_their_connection(cluster):
 
 
 @pytest.mark.parametrize("address", ["under_score.invalid:1", "-.invalid:1", "no port"])
-def test_an_address_that_cannot_be_dialled_fails_only_the_attempt(tmp_path, address):
+def test_an_address_that_cannot_be_dialled_fails_only_the_attempt(tmp_path, monkeypatch, address):
+    monkeypatch.setattr(socket, "getaddrinfo", Mock(side_effect=socket.gaierror(socket.EAI_NONAME)))
     run_cli("certs", tmp_path / "tls", "--node=a=127.0.0.1")
-    reasons = []
-    network = TcpNetwork(MemoryReactorClock(), Credentials(str(tmp_path / "tls" / "a")), 1)
+    reasons, reactor = [], MemoryReactorClock()
+    network = TcpNetwork(reactor, Credentials(str(tmp_path / "tls" / "a")), 1)
     network.connect(address, Protocol(), reasons.append)
+    wait_until(lambda: reactor.advance(1) or reasons, "the attempt to fail")
     assert len(reasons) == 1

@@ -8,7 +8,7 @@ from typing import Any
 from twisted.internet.defer import Deferred
 
 from paxos.client.deferred import TwistedClient
-from paxos.client.link import HUNG_UP, LinkObserver
+from paxos.client.link import HUNG_UP, Connect, LinkObserver
 from paxos.client.operation import Call
 from paxos.formats.address import Address
 from paxos.host import Clock
@@ -49,7 +49,10 @@ class LocalClient(TwistedClient):
     def _now(self) -> float:
         return self._clock.now()
 
-    def _dial(self, address: Address, listener: LinkObserver) -> "_Pipe":
+    def _connector(self, clock: Clock, connect_to: object) -> Connect:
+        return self._pipe
+
+    def _pipe(self, address: Address, listener: LinkObserver) -> "_Pipe":
         return _Pipe(listener, self._accept(), self._clock)
 
 
