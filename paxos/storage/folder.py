@@ -1,9 +1,12 @@
 """A node's data folder: locked, private, and marked with whose it is."""
 
+import errno
 import faulthandler
 import fcntl
 import itertools
 import os
+import stat
+import tempfile
 from pathlib import Path
 from typing import Protocol, Self
 
@@ -118,7 +121,7 @@ class Folder:
             lock = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
             fcntl.flock(lock, (fcntl.LOCK_SH if read_only else fcntl.LOCK_EX) | fcntl.LOCK_NB)
             if not read_only:
-                os.fchmod(lock, 0o700)
+                _make_private(path, lock)
                 os.fsync(lock)  # The last process may have died between a rename and its sync.
         except OSError as error:
             if lock is not None:
@@ -193,6 +196,20 @@ class Folder:
             self._backend.close()
         self._backend = self._identity = None
         self.disk.close()
+
+
+def _make_private(path: Path, descriptor: int) -> None:
+    """A volume may be root's, and lent to our group. Then only the files in it are private."""
+    try:
+        os.fchmod(descriptor, 0o700)
+    except OSError as error:
+        if error.errno not in (errno.EPERM, errno.EOPNOTSUPP):
+            raise
+        # Some C libraries' `access` overlooks ACLs and capabilities, so we try it.
+        with tempfile.TemporaryFile(dir=path):
+            pass
+        if os.fstat(descriptor).st_mode & stat.S_IWOTH:
+            log.warn("Every user may write in {path}, and only its owner can stop that", path=path)
 
 
 def _make(path: Path) -> None:
