@@ -15,6 +15,7 @@ MAX_FRAME_REQUESTS = 1024
 MAX_FRAME_ITEMS = 250_000  # array elements and map entries; a stored value counts as one
 HANDSHAKE_S = 5.0
 STALLED_CLIENT_S = 30.0
+VANISHED_S = 30  # with no sign of life from the machine at the other end
 
 # What one node takes on for its clients
 MAX_CONNECTIONS = 2000
@@ -27,6 +28,11 @@ MAX_POLLS = 10_000
 MAX_POLL_BYTES = 16 * MIB
 MAX_SLOT_WEIGHT = 4000  # of bulk commands; see StateMachine.weight
 LONG_POLL_S = 5.0
+
+# Open files. Connections share what is left.
+MIN_FREE_FILES = 64
+RESERVED_FILES = 384  # for the node's own files and its peers
+MAX_ACCEPTS = 16  # new connections to one port in one turn of the loop
 
 # Selectors
 MAX_SELECTOR_LENGTH = 4096
@@ -91,3 +97,9 @@ MAX_HTTP_JSON_BYTES = 1 * MIB  # of one value that a node converts to or from JS
 MAX_HTTP_BUFFER_BYTES = 128 * MIB  # all bodies over 64 KiB, in and out
 HTTP_HEADERS_S = 10.0  # also how long an idle connection is kept
 HTTP_BODY_S = 60.0
+
+# The port of --probes
+MAX_PROBE_CONNECTIONS = 64
+MAX_PROBE_BUFFER_BYTES = 4 * MIB
+MAX_SCRAPES_PER_S = 20
+MAX_SCRAPE_WAIT_S = 1.0

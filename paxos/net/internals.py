@@ -4,13 +4,10 @@ Most serve to write to a transport at once. Left to itself, it waits a turn of t
 """
 
 from collections.abc import Callable
-from copy import copy
 from functools import partial
 from typing import Any
 
 from twisted.internet import tcp
-from twisted.internet._idna import _idnaBytes
-from twisted.internet.abstract import isIPv6Address
 from twisted.protocols.policies import ProtocolWrapper
 from twisted.protocols.tls import TLSMemoryBIOProtocol
 
@@ -57,22 +54,6 @@ def _write(connection: Any, send: Callable[[bytes], int], data: bytes) -> None:
             queue(connection, data[sent:])
 
 
-def tls_options_for(host: str, make: Callable[[str], Any]) -> Any:
-    """`make(host)`, even for a name that breaks the rules of IDNA, as one with an underscore does.
-
-    Twisted refuses to take such a name, though it can check a certificate against one.
-    """
-    try:
-        if not isIPv6Address(host):
-            _idnaBytes(host)
-    except UnicodeError:
-        options = copy(make("stand-in.invalid"))
-        options._hostname = options._hostnameASCII = host
-        options._hostnameBytes = host.encode("ascii")
-        return options
-    return make(host)
-
-
 def refuse_bad_request(channel: Any) -> None:
     """Have an HTTP channel answer 400 and hang up."""
     channel._respondToBadRequestAndDisconnect()
@@ -81,6 +62,16 @@ def refuse_bad_request(channel: Any) -> None:
 def set_buffers(connection: Any, read_bytes: int, write_bytes: int) -> None:
     """How much a connection moves in one turn of the loop."""
     connection.bufferSize, connection.SEND_LIMIT = read_bytes, write_bytes
+
+
+def limit_accepts(port: Any, most: int) -> None:
+    """Twisted would accept a whole backlog in one turn, before any that are turned away close."""
+
+    def read() -> None:
+        port.numberAccepts = most
+        type(port).doRead(port)
+
+    port.doRead = read
 
 
 def drop_backlog(connection: Any) -> None:

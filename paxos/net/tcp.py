@@ -14,8 +14,10 @@ from twisted.python.failure import Failure
 
 from paxos.errors import StartError, needs_tls
 from paxos.formats.address import Address, parse_address
+from paxos.limits import MAX_ACCEPTS, VANISHED_S
 from paxos.net.dialling import Cancel, Dialling, Turns
 from paxos.net.endpoints import endpoint_for
+from paxos.net.internals import limit_accepts
 from paxos.net.lookup import look_up
 from paxos.tls import Credentials
 
@@ -24,7 +26,14 @@ BACKLOG = 1024
 
 
 class TcpNetwork:
-    def __init__(self, reactor: Any, credentials: Credentials | None, time_scale: float) -> None:
+    def __init__(
+        self,
+        reactor: Any,
+        credentials: Credentials | None,
+        time_scale: float,
+        accepts: int = MAX_ACCEPTS,
+    ) -> None:
+        self._accepts = accepts
         self._reactor = reactor
         self._credentials = credentials
         self._connect_s = CONNECT_S * max(1, time_scale)
@@ -35,13 +44,15 @@ class TcpNetwork:
     def listen(self, address: str, accept: Callable[[], Protocol]) -> Callable[[], object]:
         return self.serve(address, _Making(accept))
 
-    def serve(self, address: str, factory: Any) -> Callable[[], object]:
+    def serve(self, address: str, factory: Any, public: bool = False) -> Callable[[], object]:
+        """A `public` port has no TLS, and yet may be beyond loopback."""
         factory.noisy = False
-        if self._credentials is not None:
+        if self._credentials is not None and not public:
             factory = _Securing(self._credentials, factory)
-        with _bind(address, anywhere=self._credentials is not None) as listener:
+        with _bind(address, anywhere=public or self._credentials is not None) as listener:
             # The reactor takes a copy of the socket.
             port = self._reactor.adoptStreamPort(listener.fileno(), listener.family, factory)
+        limit_accepts(port, self._accepts)
         return lambda: self._closing.append(port.stopListening())
 
     def connect(self, address: str, protocol: Protocol, failed: Callable[[str], object]) -> None:
@@ -108,7 +119,20 @@ def _listener(number: str, port: int) -> socket.socket:
     both = where[0] == "::" and socket.has_dualstack_ipv6()
     listener = socket.create_server(where, family=family, backlog=BACKLOG, dualstack_ipv6=both)
     listener.setblocking(False)
+    _notice_vanishing(listener)
     return listener
+
+
+def _notice_vanishing(listener: socket.socket) -> None:
+    """Have the kernel end connections whose far end is gone. They inherit these options."""
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for option, value in (
+        (socket.TCP_KEEPIDLE, VANISHED_S // 2),
+        (socket.TCP_KEEPINTVL, max(1, VANISHED_S // 6)),
+        # This ends the keep-alive probes, and also covers data that is never acknowledged.
+        (socket.TCP_USER_TIMEOUT, VANISHED_S * 1000),
+    ):
+        listener.setsockopt(socket.IPPROTO_TCP, option, value)
 
 
 class _Quiet(Factory):

@@ -10,6 +10,7 @@ from paxos.errors import StartError, needs_tls
 from paxos.formats.address import is_name, parse_address
 from paxos.formats.versions import NEWEST
 from paxos.limits import MAX_NAME_CHARS, MAX_VOTERS
+from paxos.node.allowance import Allowance
 from paxos.tuning import PRODUCTION, Tuning
 
 MIN_TIME_SCALE, MAX_TIME_SCALE = 0.1, 100
@@ -25,7 +26,9 @@ class Config:
     time_scale: float = 1.0
     listen: str | None = None  # if not `address`
     http: str | None = None
+    probes: str | None = None
     tls_dir: str | None = None
+    allowance: Allowance = attrs.field(factory=Allowance)  # measured as the node starts
     # Only the simulator changes these.
     tuning: Tuning = PRODUCTION
     newest: int = NEWEST  # of the cluster versions that it supports
@@ -42,9 +45,11 @@ def configure(
     cluster: str | None = None,
     join: str | None = None,
     listen: str | None = None,
+    advertise: str | None = None,
     type: str = "full",
     time_scale: float | str = 1.0,
     http: str | None = None,
+    probes: str | None = None,
     tls_dir: str | None = None,
 ) -> Config:
     """Check options that are spelled as on the command line. Raises StartError."""
@@ -52,17 +57,18 @@ def configure(
     if cluster is not None and join is not None:
         raise StartError("give --cluster or --join, not both")
     listen = None if listen is None else _address("--listen", listen)
+    advertise = None if advertise is None else _address("--advertise", advertise)
     if cluster is not None:
         founders = _founders(cluster)
         if name not in founders:
             raise StartError(f"--name {name} is not in --cluster, which has {', '.join(founders)}")
-        address = founders[name]
+        address, listen = advertise or founders[name], listen or founders[name]
     elif join is None:
         raise StartError("give --cluster NAME=HOST:PORT,... or --join HOST:PORT,...")
-    elif listen is None:
-        raise StartError("--join needs --listen HOST:PORT, the address of this node")
+    elif own := advertise or listen:
+        founders, address = {}, own
     else:
-        founders, address = {}, listen
+        raise StartError("--join needs --listen or --advertise HOST:PORT, this node's address")
     seeds = () if join is None else tuple(_address("--join", each) for each in join.split(","))
     for dialled in (address, *founders.values(), *seeds):
         _check_dialled(dialled, secured=tls_dir is not None)
@@ -77,6 +83,7 @@ def configure(
         time_scale=_time_scale(time_scale),
         listen=listen,
         http=None if http is None else _address("--http", http),
+        probes=None if probes is None else _address("--probes", probes),
         tls_dir=tls_dir,
     )
 
@@ -87,7 +94,10 @@ def _check_dialled(address: str, secured: bool) -> None:
     except ValueError:
         return  # a name, which need not resolve yet
     if host.is_unspecified:
-        raise StartError(f"peers cannot dial {address}: give an address of that machine")
+        raise StartError(
+            f"peers cannot dial {address}: give an address of that machine, in --cluster "
+            "or --advertise"
+        )
     if not (secured or host.is_loopback):
         raise needs_tls(address)
 

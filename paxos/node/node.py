@@ -63,7 +63,7 @@ class Node:
         self._network = network
         self._workers = workers
         self._random = random
-        self._port = Port(self, clock, fail)
+        self._port = Port(self, clock, fail, config.allowance.handshakes)
         self._formation: Formation | None = None
         self._recovery: Recovery | None = None
         self._joining: Joining | None = None
@@ -241,7 +241,14 @@ class Node:
         )
         peers.attach(replica)
         self.group = Group(replica, self.identity)
-        self.server = ClientServer(self.group, clock, self._workers("clients"), self._random)
+        self.server = ClientServer(
+            self.group,
+            clock,
+            self._workers("clients"),
+            self._random,
+            config.allowance.clients,
+            config.allowance.buffer_bytes,
+        )
         joining = Joining(greeting, replica.paxos, peers, clock, self._network, self.fail)
         self._on_stop += [peers.stop, replica.stop, self.server.stop, joining.stop]
 

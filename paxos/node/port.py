@@ -35,7 +35,14 @@ class Callee(Protocol):
 class Port:
     """The connections that have come in, with a bound on those that have said nothing."""
 
-    def __init__(self, node: Callee, clock: Clock, fail: Callable[[Exception], object]) -> None:
+    def __init__(
+        self,
+        node: Callee,
+        clock: Clock,
+        fail: Callable[[Exception], object],
+        max_handshakes: int = MAX_HANDSHAKES,
+    ) -> None:
+        self._max_handshakes = max_handshakes
         self.node, self.clock, self.fail = node, clock, fail
         self.connections: dict[IncomingHandshake, None] = {}
         self.unknown: dict[IncomingHandshake, float] = {}  # Deadlines for a first frame.
@@ -48,7 +55,7 @@ class Port:
     def enter(self, connection: "IncomingHandshake") -> None:
         self.connections[connection] = None
         self.unknown[connection] = self.clock.now() + HANDSHAKE_S
-        if len(self.unknown) > MAX_HANDSHAKES:
+        if len(self.unknown) > self._max_handshakes:
             # The oldest goes, so that idle connections cannot lock a peer out.
             self._drop(next(iter(self.unknown)))
         if not self._sweeping:
@@ -94,8 +101,9 @@ class IncomingHandshake(GuardedProtocol):
             self._fail(error)
 
     def hand_to(self, successor: FramedProtocol, payload: bytes | None = None) -> None:
-        self._port.unknown.pop(self, None)
         super().hand_to(successor, payload)
+        if not successor.closed:  # One that was turned away holds a file until it has gone.
+            self._port.unknown.pop(self, None)
 
     def frame_received(self, payload: bytes) -> None:
         try:

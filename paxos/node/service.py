@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from random import Random
 from typing import Any
 
+from attrs import evolve
 from twisted.application.service import Service
 from twisted.internet.defer import Deferred, succeed
 from twisted.logger import Logger
@@ -18,7 +19,8 @@ from paxos.machine.base import StateMachine
 from paxos.net.clock import SteadyClock
 from paxos.net.tcp import TcpNetwork
 from paxos.net.worker import ThreadWorker
-from paxos.node.config import configure
+from paxos.node.allowance import measure
+from paxos.node.config import Config, configure
 from paxos.node.node import Node
 from paxos.storage.disk import Damage
 from paxos.storage.folder import Folder, FolderError
@@ -81,6 +83,10 @@ class NodeService(Service):
         from twisted.internet import reactor
 
         self._reactor: Any = reactor
+        allowance = measure(http=bool(self.config.http), probes=bool(self.config.probes))
+        self.config = evolve(self.config, allowance=allowance)
+        for shortage in allowance.shortages:
+            log.warn("{shortage}", shortage=shortage)
         try:
             if self._credentials is not None:
                 self._credentials.check_node()
@@ -132,7 +138,7 @@ class NodeService(Service):
             waiter.errback(Unavailable(f"node {self.config.name} {reason}"))
 
     def _begin_run(self) -> "_Run":
-        self._run = _Run(self._reactor, self._credentials, self.config.time_scale, self._fail)
+        self._run = _Run(self._reactor, self._credentials, self.config, self._fail)
         return self._run
 
     def _new_node(self) -> Node:
@@ -149,8 +155,8 @@ class NodeService(Service):
         )
         run.on_stop.append(node.stop)
         node.on_ready.append(lambda: self._ready(node))
-        if config.http is not None:
-            run.on_stop.append(run.network.serve(config.http, _http_server(node, config.http)))
+        if config.http or config.probes:
+            _serve_http(node, run)
         return node
 
     def _ready(self, node: Node) -> None:
@@ -220,12 +226,13 @@ class NodeService(Service):
         self._closed = self._end_run().addCallback(closed)
 
 
-def _http_server(node: Node, address: str) -> Any:
+def _serve_http(node: Node, run: "_Run") -> None:
     """The HTTP front. It answers from the start, and is handed the group once there is one."""
     # Imported here, so that a node without HTTP loads neither twisted.web nor prometheus_client.
     from paxos.fronts.http.channel import Server
     from paxos.fronts.http.documents import Ask
     from paxos.fronts.http.metrics import Metrics
+    from paxos.fronts.http.probes import ProbeServer
     from paxos.fronts.http.site import Site
 
     def attach() -> None:
@@ -242,8 +249,14 @@ def _http_server(node: Node, address: str) -> Any:
     metrics = Metrics(node.clock, node.config.name, lambda: node.absence)
     node.on_ready.append(attach)
     secure, has_documents = node.config.tls_dir is not None, isinstance(node.machine, DocumentStore)
-    site = Site(address, secure, metrics, client if has_documents else None)
-    return Server(node.clock, site.answer)
+    allowance = node.config.allowance
+    if address := node.config.http:
+        site = Site(address, secure, metrics, client if has_documents else None)
+        server = Server(node.clock, site.answer, allowance.http, allowance.http_buffer_bytes)
+        run.on_stop.append(run.network.serve(address, server))
+    if address := node.config.probes:
+        probes = ProbeServer(node.clock, address, metrics, allowance.probes)
+        run.on_stop.append(run.network.serve(address, probes, public=True))
 
 
 class _Run:
@@ -253,7 +266,7 @@ class _Run:
         self,
         reactor: Any,
         credentials: Credentials | None,
-        time_scale: float,
+        config: Config,
         fail: Callable[[Exception], object],
     ) -> None:
         self._reactor = reactor
@@ -261,7 +274,7 @@ class _Run:
         self._stopped = False
         self._workers: list[ThreadWorker] = []
         self.clock = SteadyClock(reactor, self.fail)
-        self.network = TcpNetwork(reactor, credentials, time_scale)
+        self.network = TcpNetwork(reactor, credentials, config.time_scale, config.allowance.accepts)
         self.on_stop: list[Callable[[], object]] = []
 
     def worker(self, name: str) -> ThreadWorker:

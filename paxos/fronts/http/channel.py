@@ -42,7 +42,14 @@ class HungUp(Exception):
 class Server(ServerFactory[Any]):
     """Accepts HTTP connections, and keeps the totals that bound them."""
 
-    def __init__(self, clock: Clock, answer: Callable[["Request"], Awaitable[None]]) -> None:
+    def __init__(
+        self,
+        clock: Clock,
+        answer: Callable[["Request"], Awaitable[None]],
+        max_connections: int,
+        buffer_bytes: int,
+    ) -> None:
+        self.max_connections, self.buffer_bytes = max_connections, buffer_bytes
         self.clock = clock
         self.answer = answer
         self.channels: set[Channel] = set()
@@ -88,7 +95,7 @@ class Channel(http.HTTPChannel):
 
     def connectionMade(self) -> None:
         super().connectionMade()
-        if len(self.server.channels) >= limits.MAX_HTTP_CONNECTIONS:
+        if len(self.server.channels) >= self.server.max_connections:
             self.transport.abortConnection()
         else:
             self.server.channels.add(self)
@@ -216,7 +223,7 @@ class Request(http.Request):
         server = self.connection.server
         size = size if size > PIECE_BYTES else 0
         total = server.held_bytes - self._held_bytes + size
-        if total > limits.MAX_HTTP_BUFFER_BYTES:
+        if total > server.buffer_bytes:
             raise Refusal(503, "this node's buffers for HTTP are full; try again")
         server.held_bytes, self._held_bytes = total, size
 

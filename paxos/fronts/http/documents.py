@@ -121,8 +121,10 @@ class Documents:
         prefix = key or given.get("prefix", "")
         options = {"exact": bool(key)} | {n: given[n] for n in ("selector",) if given.get(n)}
         after, seen = _position(request.header("Last-Event-ID") or given.get("after"))
-        if self._watchers >= limits.MAX_HTTP_WATCHERS:
-            raise Unavailable(f"this node has its limit of {limits.MAX_HTTP_WATCHERS:,} watchers")
+        # Where open files are short, watchers still leave room for other requests.
+        share = request.connection.server.max_connections * 5 // 6
+        if self._watchers >= (most := min(limits.MAX_HTTP_WATCHERS, share)):
+            raise Unavailable(f"this node has its limit of {most:,} watchers")
         self._watchers += 1
         try:
             # Whatever can be refused is refused now, while a status can still say so.

@@ -86,8 +86,9 @@ class ClientProtocol(FramedProtocol):
     def _greet(self, hello: Any) -> None:
         if hello != ["hello", VERSION]:
             raise FrameError(f'the first frame must be ["hello", {VERSION}], the only version here')
-        if not self._given_permit and len(self._scheduler.connections) >= limits.MAX_CONNECTIONS:
-            self._dismiss(Unavailable(f"it has its limit of {limits.MAX_CONNECTIONS:,} clients"))
+        most = self._scheduler.max_connections
+        if not self._given_permit and len(self._scheduler.connections) >= most:
+            self._dismiss(Unavailable(f"it has its limit of {most:,} clients"))
             return
         try:
             permit = self._given_permit or permit_of(self.transport)

@@ -2,7 +2,6 @@
 
 from typing import Protocol
 
-from paxos import limits
 from paxos.group.ticker import Ticker
 from paxos.host import Clock
 
@@ -25,7 +24,10 @@ class Connection(Protocol):
 class Scheduler:
     """Gives connections their turns to work, ticks the busy ones, and bounds their total memory."""
 
-    def __init__(self, clock: Clock, ticker: Ticker) -> None:
+    def __init__(
+        self, clock: Clock, ticker: Ticker, max_connections: int, buffer_bytes: int
+    ) -> None:
+        self.max_connections, self._buffer_bytes = max_connections, buffer_bytes
         self._clock, self._ticker = clock, ticker
         # Dicts serve as ordered sets, since a simulated run must repeat exactly.
         self.connections: dict[Connection, None] = {}
@@ -74,9 +76,9 @@ class Scheduler:
     def _shed_buffers(self) -> None:
         """Hang up on those who hold much, the longest stuck first. They will resend."""
         sizes = {connection: connection.buffered_bytes() for connection in self._active}
-        excess = sum(sizes.values()) - limits.MAX_NODE_BUFFER_BYTES
+        excess = sum(sizes.values()) - self._buffer_bytes
         if excess > 0:
-            share = limits.MAX_NODE_BUFFER_BYTES / len(sizes)
+            share = self._buffer_bytes / len(sizes)
             for connection in sorted(sizes, key=lambda each: each.moved_at):
                 if excess > 0 and sizes[connection] > share:
                     excess -= sizes[connection]

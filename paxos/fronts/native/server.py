@@ -12,10 +12,18 @@ from paxos.tls import UNRESTRICTED, Permit
 class ClientServer:
     """Serves a group in the native protocol, to sockets and to callers in this process."""
 
-    def __init__(self, group: Group, clock: Clock, worker: Worker, random: Random) -> None:
+    def __init__(
+        self,
+        group: Group,
+        clock: Clock,
+        worker: Worker,
+        random: Random,
+        max_connections: int,
+        buffer_bytes: int,
+    ) -> None:
         self._clock, self._random = clock, random
         self._local: dict[tuple[Permit, float], LocalClient] = {}
-        scheduler = Scheduler(clock, group.ticker)
+        scheduler = Scheduler(clock, group.ticker, max_connections, buffer_bytes)
         self.connections = scheduler.connections
         self.protocol = partial(ClientProtocol, group, worker, scheduler)
 
