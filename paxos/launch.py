@@ -39,6 +39,11 @@ def spawn(
     return _forker.submit(lambda: subprocess.Popen(command, preexec_fn=prepare, **options)).result()
 
 
+def _without_settings() -> dict[str, str]:
+    """A daemon would take options from these, such as a PAXOS_TLS_DIR that is a client's."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("PAXOS_")}
+
+
 def is_ready(member: dict[str, Any]) -> bool:
     """Whether a row of the status answers, votes and holds a lease, as far as its type does."""
     return bool(
@@ -108,7 +113,7 @@ class Daemon:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                env=self.env,
+                env=_without_settings() if self.env is None else self.env,
                 start_new_session=True,
             )
 
