@@ -12,9 +12,9 @@ def framed(message):
 
 
 class RawClient:
-    def __init__(self, address, hello=True):
+    def __init__(self, address, hello=True, source=None):
         host, port = address.rsplit(":", 1)
-        self.socket = socket.create_connection((host, int(port)), timeout=20)
+        self.socket = socket.create_connection((host, int(port)), 20, source)
         self._file = self.socket.makefile("rb")
         self.number = 0
         self.id = None
