@@ -9,6 +9,8 @@ import attrs
 
 from paxos import limits
 from paxos.errors import StartError
+from paxos.storage.address_space import map_bytes
+from paxos.storage.lmdb_backend import MAP_BYTES
 
 CGROUPS = Path("/sys/fs/cgroup")
 
@@ -35,6 +37,12 @@ def measure(http: bool, probes: bool) -> Allowance:
     memories = [_soft_limit(resource.RLIMIT_AS), _soft_limit(resource.RLIMIT_DATA)]
     if known := [each for each in (*memories, *cgroup_limits()) if each is not None]:
         allowance = fit_memory(allowance, min(known))
+    if (mapped := map_bytes(MAP_BYTES)) < MAP_BYTES:
+        shortage = (
+            f"The process is short of address space, so this node's state can grow to only "
+            f"{mapped // limits.MIB:,} MiB; see `ulimit -v`"
+        )
+        allowance = attrs.evolve(allowance, shortages=(*allowance.shortages, shortage))
     return allowance
 
 

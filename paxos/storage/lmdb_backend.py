@@ -9,7 +9,7 @@ from pathlib import Path
 import lmdb
 
 from paxos.storage import pages
-from paxos.storage.address_space import map_bytes
+from paxos.storage.address_space import LEAST_BYTES, map_bytes
 from paxos.storage.backend import Row, Stored, tails_of
 from paxos.storage.disk import Damage, sync_folder
 
@@ -54,7 +54,7 @@ class _File:
         with _writing(path):
             self.env = lmdb.open(
                 str(path),
-                map_bytes(MAP_BYTES),
+                LEAST_BYTES if read_only else map_bytes(MAP_BYTES),  # LMDB adds what is in use.
                 subdir=False,
                 readonly=read_only,
                 lock=not read_only,
