@@ -1,6 +1,7 @@
 """Host names that hang, fail, are oddly spelled or stand for several addresses."""
 
 import json
+import shutil
 import socket
 import subprocess
 import sys
@@ -55,11 +56,25 @@ def test_each_client(served, front):
     if tls_dir:
         expected["!stack_b"] = "Unavailable"  # which the certificate does not list
     lists = [",".join(f"{host}:{port}" for host in hosts.split(",")) for hosts in expected]
+    for outcome, wanted in zip(saves(front, tls_dir, *lists), expected.values(), strict=True):
+        assert wanted in outcome
+
+
+@pytest.mark.parametrize("served", ["tls"], indirect=True)
+def test_an_odd_name_does_not_excuse_another_authority(served, tmp_path):
+    port, tls_dir = served
+    run_cli("certs", tmp_path / "other")
+    shutil.copytree(tls_dir, tmp_path / "ours")
+    shutil.copy(tmp_path / "other/a/ca.pem", tmp_path / "ours")
+    (outcome,) = saves("twisted", tmp_path / "ours", f"!stack_a:{port}")
+    assert "certificate verify failed" in outcome
+
+
+def saves(front, tls_dir, *lists):
     program = [sys.executable, "-P", resolver.__file__, front, json.dumps(HOSTS)]
     # It must also exit, with all those look-ups still hanging.
     result = subprocess.run(
         [*program, tls_dir or "", *lists], capture_output=True, text=True, timeout=60
     )
     assert (result.returncode, result.stderr) == (0, "")
-    for outcome, wanted in zip(result.stdout.splitlines(), expected.values(), strict=True):
-        assert wanted in outcome
+    return result.stdout.splitlines()

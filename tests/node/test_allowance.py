@@ -74,9 +74,11 @@ def test_a_crowd_cannot_keep_a_node_from_its_files_or_its_peers(make_cluster):
     assert "may open only 128 files" in node.log and "EMFILE" not in node.log
 
 
-@pytest.mark.parametrize("gib", [2, 256])
+@pytest.mark.parametrize("gib", [1, 256])
 def test_a_node_fits_its_address_space(make_cluster, gib):
-    db = make_cluster(1, twistd=limited(resource.RLIMIT_AS, gib << 30)).client()
+    cluster = make_cluster(1, twistd=limited(resource.RLIMIT_AS, gib << 30))
+    assert "short of address space" in cluster["a"].log
+    db = cluster.client()
     db.save("key", bytes(limits.MAX_VALUE_BYTES))
     assert len(db.read("key").value) == limits.MAX_VALUE_BYTES
 

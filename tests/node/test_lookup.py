@@ -122,7 +122,9 @@ def test_a_name_may_be_as_long_as_dns_allows():
 def test_peers_link_under_tls_though_their_names_are_slow_odd_and_partly_dead(
     make_cluster, tmp_path
 ):
-    run_cli("certs", tmp_path, *(f"--node={n}=stack_{n},127.0.0.1" for n in "ab"), "--client=x=admin")
+    run_cli(
+        "certs", tmp_path, *(f"--node={n}=stack_{n},127.0.0.1" for n in "ab"), "--client=x=admin"
+    )
     # Each look-up takes longer than a peer waits for an answer.
     patch = (
         f"import runpy, socket, time; make = runpy.run_path({resolver.__file__!r})['resolver']; "
