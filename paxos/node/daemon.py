@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import encodings.idna  # noqa: F401  Sockets would load it after --uid has dropped our rights.
 import gc
 import os
 import resource
