@@ -64,6 +64,16 @@ def set_buffers(connection: Any, read_bytes: int, write_bytes: int) -> None:
     connection.bufferSize, connection.SEND_LIMIT = read_bytes, write_bytes
 
 
+def limit_accepts(port: Any, most: int) -> None:
+    """Twisted would accept a whole backlog in one turn, before any that are turned away close."""
+
+    def read() -> None:
+        port.numberAccepts = most
+        type(port).doRead(port)
+
+    port.doRead = read
+
+
 def drop_backlog(connection: Any) -> None:
     connection.dataBuffer, connection._tempDataBuffer = b"", []
 
