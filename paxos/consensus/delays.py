@@ -59,7 +59,7 @@ class DelayMeter:
         trip_s = max([_for_a_majority(trips, voters), *filter(REACH_S.__ge__, trips.values())])
         if now - self._full_at < FORGOTTEN_S:
             trip_s = max(trip_s, FULL_LINK_TRIP_S)
-        self.own = Delays(trip_s, min(sync_s, LONGEST.sync_s), self._transfer_s)
+        self.own = Delays(trip_s, sync_s, self._transfer_s)
         theirs = {peer: report.delays for peer, report in reports.items()}
         # A write waits for every holder, but only for the quickest majority's disks.
         trips_s = [each.round_trip_s for each in theirs.values() if each.round_trip_s <= REACH_S]

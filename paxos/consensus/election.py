@@ -67,6 +67,10 @@ class Election:
     def supports(self, candidate: str, now: float) -> bool:
         return self.leader(now) in ("", candidate)
 
+    def expect_phase_1(self) -> None:
+        """A rival that stood while the candidate synced its ballot would cost one sync more."""
+        self._in_phase_1 = True
+
     def handle_pre_voted(self, voter: str, reply: PreVoted, voters: Collection[str]) -> bool:
         """Returns whether this reply wins the pre-vote."""
         self.observe(reply.promised)

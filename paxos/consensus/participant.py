@@ -134,6 +134,8 @@ class Participant:
 
     def handle_pre_vote(self, candidate: str, pre_vote: messages.PreVote) -> None:
         if not self.leader and self.election.supports(candidate, self._runtime.now()):
+            if candidate != self.id:
+                self.election.expect_phase_1()
             reply = messages.PreVoted(pre_vote.attempt, self.acceptor.promised)
             self._runtime.send((candidate,), reply)
 

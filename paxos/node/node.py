@@ -222,7 +222,8 @@ class Node:
         timing, before = Timing(config.time_scale), self.identity
         self._save(evolve(before, longest_term_s=max(before.longest_term_s, timing.lease_s)))
 
-        state = State(self.folder.backend, self._workers("state"), config.tuning)
+        state_worker = self._workers("state")
+        state = State(self.folder.backend, state_worker, config.tuning)
         disk, worker = self.folder.disk, self._workers("log")
         log = AcceptorLog(disk, worker, clock, before.salt, state.checkpointed, config.tuning)
         executor = Executor(
@@ -239,7 +240,7 @@ class Node:
             before.cluster_id,
             before.restored_at,
             before.longest_term_s,
-            partial(self._record_lease, worker),
+            partial(self._record_lease, state_worker),  # No vote should wait behind it.
         )
         logger = Logger("paxos.replica")
         self.replica = replica = Replica(

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from paxos.consensus.acceptor import Acceptor
 from paxos.consensus.ballot import Ballot
-from paxos.consensus.delays import FORGOTTEN_S, DelayMeter
+from paxos.consensus.delays import FORGOTTEN_S, LONGEST, DelayMeter
 from paxos.consensus.grantor import Grantor
 from paxos.consensus.membership import Member, Membership
 from paxos.consensus.messages import Accept, Fetched, Grant, LeaseRequest, Message, Report
@@ -366,8 +366,9 @@ class Replica:
         reports = paxos.detector.answering(FORGOTTEN_S)
         if paxos.member:  # A far read-only replica is no reason for the voters to slow down.
             reports = {peer: reports[peer] for peer in membership.acceptors if peer in reports}
-        delays = self._meter.tick(reports, membership.voters, self.log.sync_s, self.turn.now())
-        paxos.timing.adapt(delays, self._meter.own.sync_s)
+        syncs_s = self.log.syncs_s
+        delays = self._meter.tick(reports, membership.voters, sorted(syncs_s)[1], self.turn.now())
+        paxos.timing.adapt(delays, min(max(syncs_s[-1], self.log.stalled_s()), LONGEST.sync_s))
         self._lease_limit.tick()
 
     def _due_failed(self, error: Exception) -> None:

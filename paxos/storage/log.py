@@ -1,5 +1,6 @@
 """The acceptor's memory: promises, votes and released values, synced in groups."""
 
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 
@@ -57,7 +58,8 @@ class AcceptorLog:
         self._flushing = False
         self._quick = self._wait = True
         self._needs_marker = True
-        self._took_s = self._written_at = 0.0  # Of the last sync.
+        self.syncs_s = deque([0.0] * 3, maxlen=3)  # How long the last few took.
+        self._written_at = 0.0
         self._last_read: dict[Position, dict[int, Record]] = {}
         # Where the checkpoint is ahead of the log, the log may hold votes that lost.
         self.skip(checkpointed)
@@ -82,11 +84,6 @@ class AcceptorLog:
     def stalled_s(self) -> float:
         """How long the sync in progress has taken."""
         return self._clock.now() - self._writing.started if self._writing else 0.0
-
-    @property
-    def sync_s(self) -> float:
-        """How long a sync takes, by the last one and the one in progress."""
-        return max(self._took_s, self.stalled_s())
 
     def promise(self, ballot: Ballot) -> None:
         self._add((Kind.PROMISE, *ballot))
@@ -135,7 +132,7 @@ class AcceptorLog:
         """Write what nobody waits for. Even an empty group shows that the last one was whole."""
         self._last_read = {}
         # A slow disk is first left free for a while, as a vote would have to wait behind this.
-        rested = self._clock.now() - self._written_at >= min(3 * self._took_s, LONGEST_REST_S)
+        rested = self._clock.now() - self._written_at >= min(3 * self.syncs_s[-1], LONGEST_REST_S)
         if rested and not self._writing and (self._open.records or self._needs_marker):
             self._write(wait_s=0.0)
 
@@ -233,7 +230,8 @@ class AcceptorLog:
 
     def _written(self, group: _Group, end: Position, duration_s: float) -> None:
         self.durable, self._synced_end = group.released, end
-        self._took_s, self._written_at = duration_s, self._clock.now()
+        self.syncs_s.append(duration_s)
+        self._written_at = self._clock.now()
         self._quick = duration_s < 2 * QUICK_SYNC_S
         self.on_sync(duration_s)
         for done in group.waiters:  # May grow meanwhile.

@@ -135,12 +135,12 @@ def test_a_distant_newcomer_gets_its_vote_while_writes_flow(trip_s):
 def test_a_longer_lease_is_granted_only_once_a_restart_would_wait_it_out():
     with story() as cluster:
         for host in cluster.hosts.values():
-            host.hold_syncs()
+            host.workers["state"].hold()
         spread(cluster, 0.3)
         cluster.run(1)
         assert not leased(cluster["c"])
         for host in cluster.hosts.values():
-            host.release_syncs()
+            host.workers["state"].release()
         cluster.wait(lambda: leased(cluster["c"]))
         cluster["b"].restart()
         assert cluster["b"].paxos.voter.grantor.silent_until > cluster["b"].life.reading + 0.8
