@@ -151,6 +151,9 @@ def _load_key(folder: Path) -> Any:
 def _write(path: Path, data: bytes) -> None:
     new = path.with_suffix(".new")
     with open(new, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        if os.geteuid() == 0:  # The folder may have been handed to the user that runs the node.
+            owner = path.parent.stat()
+            os.fchown(file.fileno(), owner.st_uid, owner.st_gid)
         file.write(data)
         file.flush()
         os.fsync(file.fileno())

@@ -21,7 +21,7 @@ from paxos.consensus.runtime import Runtime
 from paxos.consensus.timing import Timing, Trail
 
 WINDOW_SLOTS = 32  # in flight at once
-LARGE_BYTES = 2**19
+SMALL_BYTES, LARGE_BYTES = 2**16, 2**19
 REPORT_TICKS = 3.5  # How far behind the report of a replica that keeps up may be.
 
 
@@ -49,7 +49,7 @@ class Leader:
         self._last_accepted: dict[str, int] = {}
         self._last_invalidated: dict[str, int] = {}
         self._stuck_ticks = 0
-        self._resend_tick = 3
+        self._resend_tick = 3.0
 
     # Proposing
 
@@ -125,8 +125,10 @@ class Leader:
         self._beat()
         # An Accept is lost only to a reset or a full acceptor, so resending backs off.
         self._stuck_ticks = self._stuck_ticks + 1 if self.proposer.proposals else 0
-        if self._overdue_ticks >= self._resend_tick:
-            self._resend_tick += min(self._resend_tick, 12)
+        # It takes a few ticks more to hear that a large value is still on its way.
+        large = sum([len(each.value) for each in self.proposer.proposals.values()]) > SMALL_BYTES
+        if self._overdue_ticks >= self._resend_tick + (3 if large else 0):
+            self._resend_tick = self._overdue_ticks + min(self._resend_tick, 12)
             for peer in self._membership.acceptors:
                 if not self._runtime.backlogged(peer):
                     self._resend_to(peer)
@@ -138,10 +140,12 @@ class Leader:
         """For how long no slot has been released, beyond what the measured delays explain."""
         return self._stuck_ticks - self.timing.slowness_s // self.timing.heartbeat_s
 
-    def connected(self, peer: str) -> None:
-        if peer in self._followers:
-            self._runtime.send((peer,), self._heartbeat())
+    def connected(self, peer: str, for_values: bool) -> None:
+        if peer in self._followers and for_values:
             self._resend_to(peer)
+        elif peer in self._followers:
+            self._last_invalidated.pop(peer, None)
+            self._runtime.send((peer,), self._heartbeat())
 
     def lost_majority(self) -> bool:
         patience_s = self.timing.patience_s

@@ -143,7 +143,7 @@ class Delays(NamedTuple):
 
     round_trip_s: float = 0.0  # to the furthest acceptor
     sync_s: float = 0.0
-    transfer_s: float = 0.0  # how long a link to it has been busy with no pause
+    transfer_s: float = 0.0  # how long values have been under way, while some are coming to it
 
 
 class Report(NamedTuple):

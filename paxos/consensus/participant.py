@@ -318,10 +318,12 @@ class Participant:
             peers |= askers  # A stranger may be a member by a change that only it can tell us of.
         self.ask_for_grants(peers)
 
-    def connected(self, peer: str) -> None:
-        self.ask_for_grants([peer])
+    def connected(self, peer: str, for_values: bool) -> None:
+        """What was sent on the last such link may have been lost."""
+        if not for_values:
+            self.ask_for_grants([peer])
         if self.leader:
-            self.leader.connected(peer)
+            self.leader.connected(peer, for_values)
 
     def _time_out(self) -> None:
         if self._runtime.now() >= self.election.deadline and not self.leader:

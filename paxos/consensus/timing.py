@@ -35,7 +35,7 @@ class Timing:
         # How long a node goes without a majority before it takes itself to be cut off.
         self.patience_s = 0.6 * scale + 2 * trip_s
         # How much longer a slot may take than on a quick network with quick disks.
-        self.slowness_s = 2 * trip_s + 2 * self.sync_s + 3 * transfer_s
+        self.slowness_s = 2 * trip_s + 2 * self.sync_s + transfer_s
 
     @property
     def retry_s(self) -> float:

@@ -99,6 +99,8 @@ def _known(kind: type, fields: dict[str, Any]) -> Any:
 def _decode(kind: type, frame: bytes) -> Any:
     try:
         match msgpack.unpackb(proved(frame), use_list=False):
+            case ("error", _, str(reason)):
+                raise BadGreeting(f"it refuses us: {reason!r:.200}")
             case ("peer", version, *_) if version != VERSION:
                 raise BadGreeting(
                     f"wire versions differ: {version!r:.20} and {VERSION}; "

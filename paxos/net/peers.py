@@ -237,7 +237,7 @@ class Peers:
         self._attach(peer, _DIALLED[purpose], call)
         self._dial(peer)
         if purpose != LEARN:
-            self._replica.turn.run(self._replica.paxos.connected, peer.member.id)
+            self._replica.turn.run(self._replica.connected, peer.member.id, purpose == PROPOSE)
 
     def _failed(self, peer: Peer, purpose: str, reason: str) -> None:
         del peer.calls[purpose]

@@ -26,7 +26,7 @@ from paxos.node.config import Config, configure
 from paxos.node.node import Node
 from paxos.storage.disk import Damage
 from paxos.storage.folder import Folder, FolderError
-from paxos.tls import Credentials, Permit, TLSError
+from paxos.tls import Credentials, TLSError
 
 log = Logger()
 
@@ -56,6 +56,12 @@ class NodeService(Service):
         tls_dir = self.config.tls_dir
         self._credentials = None if tls_dir is None else Credentials(tls_dir)
         self._timeout = timeout
+        self._serve_http = None
+        if self.config.http or self.config.probes:
+            # Only where it is needed, since it is large; and now, before --uid drops our rights.
+            from paxos.node.http import serve_http
+
+            self._serve_http = serve_http
         self._client: Any = None
         self._awaiting: list[Deferred[Any]] = []
         self._run: _Run | None = None
@@ -157,8 +163,8 @@ class NodeService(Service):
         )
         run.on_stop.append(node.stop)
         node.on_ready.append(lambda: self._ready(node))
-        if config.http or config.probes:
-            _serve_http(node, run)
+        if self._serve_http:
+            run.on_stop += self._serve_http(node, run.network, run.certificates)
         return node
 
     def _ready(self, node: Node) -> None:
@@ -226,40 +232,6 @@ class NodeService(Service):
                 self._fail(error)
 
         self._closed = self._end_run().addCallback(closed)
-
-
-def _serve_http(node: Node, run: "_Run") -> None:
-    """The HTTP front. It answers from the start, and is handed the group once there is one."""
-    # Imported here, so that a node without HTTP loads neither twisted.web nor prometheus_client.
-    from paxos.fronts.http.channel import Server
-    from paxos.fronts.http.documents import Ask
-    from paxos.fronts.http.metrics import Metrics
-    from paxos.fronts.http.probes import ProbeServer
-    from paxos.fronts.http.site import Site
-
-    def attach() -> None:
-        if node.group is not None and node.server is not None:
-            metrics.attach(node.group, node.server.connections)
-
-    def client(permit: Permit) -> Ask:
-        if node.group is None or node.server is None:
-            raise Unavailable(node.absence)
-        if refusal := node.group.refusal():
-            raise Unavailable(refusal)
-        return node.server.client(permit).ask
-
-    metrics = Metrics(node.clock, node.config.name, lambda: node.absence)
-    metrics.certificates = run.certificates
-    node.on_ready.append(attach)
-    secure, has_documents = node.config.tls_dir is not None, isinstance(node.machine, DocumentStore)
-    allowance = node.config.allowance
-    if address := node.config.http:
-        site = Site(address, secure, metrics, client if has_documents else None)
-        server = Server(node.clock, site.answer, allowance.http, allowance.http_buffer_bytes)
-        run.on_stop.append(run.network.serve(address, server))
-    if address := node.config.probes:
-        probes = ProbeServer(node.clock, address, metrics, allowance.probes)
-        run.on_stop.append(run.network.serve(address, probes, public=True))
 
 
 class _Run:

@@ -128,6 +128,8 @@ class Admission:
             advice = (
                 f"keep {request.name} running, and ask again" if verb == "remove" else "see status"
             )
+            if verb == "remove" and (behind := self._lagging(self._paxos.membership, strict=True)):
+                advice += f" once {', '.join(behind)} can catch up"
             request.done(OutcomeUnknown(f"the {verb} is not confirmed yet; {advice}"))
 
     def _surely_absent(self, request: _Request) -> bool:

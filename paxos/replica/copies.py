@@ -26,7 +26,7 @@ def lagging(
     voters = [member for member in membership.members if member.voting]
     durable = {peer: report.durable for peer, report in reports.items()}
     full = [voter.id for voter in voters if voter.may_lead and (strict or voter.id in reports)]
-    reached = min((durable.get(peer, 0) for peer in full), default=0)
+    reached = min((durable.get(peer, -1) for peer in full), default=0)
     behind = [
         voter.name
         for voter in voters

@@ -63,7 +63,8 @@ class DivergenceCheck:
         """The state has been loaded, or replaced by a snapshot."""
         for earlier in (self._history, self._effects, self._audits):
             earlier.clear()
-        self._effects |= {peer: _Comparison(since, since) for peer, since in self._state.disputes}
+        for peer, since, audited in self._state.disputes:
+            (self._audits if audited else self._effects)[peer] = _Comparison(since, since)
         self._loaded_at = self._turn.now()
         self.applied(self._executor.applied)
         for peer, digests in self._latest.items():
@@ -188,19 +189,20 @@ class DivergenceCheck:
 
     def _dispute(self) -> str:
         self._outvoted.clear()
-        me, doubters = self._paxos.member, {}
+        me, doubters = self._paxos.member, []
         for comparisons in (self._effects, self._audits):
             for peer, since in comparisons.differing().items():
                 if member := self._paxos.membership.get(peer):
                     if self._prevails([self._paxos.id, *comparisons.equal_through(since)]):
                         self._outvoted.add(peer)
                     elif member.voting or not (me and me.voting):  # a newcomer stops no voter
-                        doubters[peer] = since
+                        doubters.append((peer, since, comparisons is self._audits))
         if self._state.checked:  # Stored, or a restart would end the dispute.
-            self._state.disputes = tuple(doubters.items())
+            self._state.disputes = tuple(doubters)
         if not doubters:
             return ""
-        return f"{self._difference(doubters)}, and no majority shows which is right"
+        difference = self._difference(peer for peer, _, _ in doubters)
+        return f"{difference}, and no majority shows which is right"
 
     def _prevails(self, group: list[str]) -> bool:
         """No two groups can both prevail. A copy counts for nothing: it only repeats its source."""

@@ -235,10 +235,15 @@ class Replica:
         for held in self._arrivals.due():
             self._accept(*held)
 
+    def connected(self, peer: str, for_values: bool) -> None:
+        self.paxos.connected(peer, for_values)
+        if for_values and peer == self.router.leader():
+            self.router.resubmit()
+
     def hearing(self, peer: str, busy_since: float, frame_since: float, accepts: bool) -> None:
         """Part of a frame has come, on a link that may be the one for Accepts."""
         election, now = self.paxos.election, self.turn.now()
-        self._meter.transfer(now - busy_since, now - frame_since, now)
+        self._meter.receiving(now - frame_since, now - busy_since if accepts else 0.0, now)
         # It may be this node that was too busy to listen, so the leader gets longer than usual.
         if peer == election.leader(now - self.paxos.timing.election_s):
             election.hear_leader(election.ballot, now)

@@ -16,6 +16,7 @@ from paxos.tuning import PRODUCTION, Tuning
 
 QUICK_SYNC_S = 0.001  # A sync this short is worth waiting for; a longer one runs alongside.
 LONGEST_REST_S = 1.5
+SYNCS_RECALLED_S = 10.0  # An idle log cannot tell when its disk has become quick again.
 TAIL_SEGMENTS = 2  # Kept behind a trim, so that a peer a little behind needs no snapshot.
 
 Passed = tuple[int, Ballot | None, bytes]  # A slot and its vote; with no ballot, its chosen value.
@@ -131,8 +132,11 @@ class AcceptorLog:
     def tick(self) -> None:
         """Write what nobody waits for. Even an empty group shows that the last one was whole."""
         self._last_read = {}
+        idle_s = self._clock.now() - self._written_at
+        if idle_s > SYNCS_RECALLED_S:
+            self.syncs_s += [0.0] * 3
         # A slow disk is first left free for a while, as a vote would have to wait behind this.
-        rested = self._clock.now() - self._written_at >= min(3 * self.syncs_s[-1], LONGEST_REST_S)
+        rested = idle_s >= min(3 * self.syncs_s[-1], LONGEST_REST_S)
         if rested and not self._writing and (self._open.records or self._needs_marker):
             self._write(wait_s=0.0)
 

@@ -47,8 +47,9 @@ class Provenance(NamedTuple):
 
     copied: bool = False  # It came from a snapshot that they have yet to bear out.
     audits: tuple[tuple[int, int], ...] = ()  # The slot of each verify, and a digest of all of it.
-    # Each peer that it differs from with no majority to decide, and since which slot.
-    disputes: tuple[tuple[str, int], ...] = ()
+    # Each peer that it differs from with no majority to decide: since which slot, and
+    # whether it was a verify that found it.
+    disputes: tuple[tuple[str, int, bool], ...] = ()
 
 
 def commit(

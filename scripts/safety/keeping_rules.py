@@ -146,7 +146,7 @@ DIFFERENCES = [
     rule(
         "a dispute outlives a restart",
         "a_restart_does_not_end_a_dispute",
-        (DIVERGENCE, "in self._state.disputes}", "in ()}"),
+        (DIVERGENCE, "in self._state.disputes:", "in ():"),
     ),
     rule(
         "a newcomer starts from a snapshot",

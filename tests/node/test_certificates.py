@@ -20,6 +20,7 @@ from paxos import AsyncClient, Forbidden, PaxosError, Unavailable, authority
 from paxos.authority import Authority
 from paxos.cli.certs import certs
 from paxos.tls import Credentials, Permit, TLSError
+from support.cluster import run_cli
 from support.ports import split
 from support.waiting import wait_until
 from support.web import fetch, opened
@@ -253,3 +254,11 @@ def test_revocations_add_up_and_reach_new_holders(tls):
     for options in ["--revoke=shop"], ["--revoke=ops", "--revoke=shop"], ["--client=new=reader"]:
         make(tls, *options)
     assert (tls / "new" / "revoked.pem").read_text().count("BEGIN") == 2
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a folder away")
+def test_root_writes_files_that_the_folders_owner_can_read(tmp_path):
+    run_cli("certs", tmp_path / "tls", "--node=a=127.0.0.1")
+    os.chown(tmp_path / "tls" / "a", 1000, 1000)
+    run_cli("certs", tmp_path / "tls", "--node=a=127.0.0.1")
+    assert (tmp_path / "tls" / "a" / "cert.pem").stat().st_uid == 1000

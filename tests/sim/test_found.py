@@ -3,6 +3,7 @@
 import pytest
 from attrs import evolve
 
+from paxos import PaxosError
 from paxos.client.operation import Admin, Write
 from paxos.consensus.messages import (
     Accept,
@@ -166,3 +167,33 @@ def test_a_leader_whose_disk_is_briefly_behind_keeps_leading(disk):
         for task in tasks:
             cluster.finish(task)
         assert a.paxos.leader is leader
+
+
+def test_a_dispute_that_a_verify_found_is_judged_by_the_verify_after_a_restart():
+    with story() as cluster:
+        a, b, c = cluster.hosts.values()
+        cluster.audit.differences_expected = a.damaged = True
+        slot, sound = a.paxos.applied, b.identity
+        c.replica.divergence.audited(slot, 2)
+        c.checkpoint()
+        c.kill()
+        a.replica.divergence.audited(slot, 1)
+        b.replica.divergence.audited(slot, 2)
+        cluster.run(1)
+        a.kill(), b.kill()
+        c.start(), a.start()
+        cluster.run(1)
+        b.start()
+        cluster.wait(lambda: cluster.counters["folders_set_aside"] and not a.damaged)
+        assert b.identity == sound
+        everyone_reads(cluster, "old")
+
+
+def test_a_removal_that_could_not_settle_is_refused_beforehand():
+    with story(4, types={"d": "witness"}, clients="ab") as cluster:
+        cluster["c"].kill()
+        cluster.run(1)
+        with pytest.raises(PaxosError, match="too few copies of the data, with c"):
+            cluster.finish(cluster.client("a").call(Admin("remove", "b")))
+        cluster["c"].start()
+        cluster.finish(cluster.client("a").call(Admin("remove", "b")))

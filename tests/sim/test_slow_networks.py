@@ -146,6 +146,24 @@ def test_a_longer_lease_is_granted_only_once_a_restart_would_wait_it_out():
         assert cluster["b"].paxos.voter.grantor.silent_until > cluster["b"].life.reading + 0.8
 
 
+def test_a_slow_spell_that_is_over_delays_neither_a_resend_nor_a_failover():
+    with story(tuning=PRODUCTION) as cluster:
+        cluster.network.rates = {"a": 10e6 / 8}
+        for host in cluster.hosts.values():
+            host.sync_s, host.steady_disk = 0.5, True
+        cluster.finish(cluster.client("a", 30.0).save("large", bytes(4 * limits.MIB)))
+        cluster.network.rates = {}
+        for host in cluster.hosts.values():
+            host.sync_s = 0.001
+        cluster.run(15)
+        lost = cluster.mail.drop(Accept, to="bc")
+        saving = cluster.via["a"].save("k", "new")
+        cluster.wait(lambda: lost.caught)
+        lost.lift()
+        cluster.finish(saving, 0.25)
+        assert failover_s(cluster) < 0.35
+
+
 def test_a_frozen_node_stretches_nothing_and_a_quick_network_undoes_it_all():
     with story() as cluster:
         quick = Timing()
