@@ -75,6 +75,11 @@ MAX_SESSION_DOCUMENTS = 1000
 MAX_SESSION_LOCKS = 256
 MAX_LOCK_VALUE_BYTES = 4 * KIB
 
+# The volume of a data folder. Each is less on a small one.
+DISK_MARGIN_BYTES = 256 * MIB  # with less room than this, growth is refused
+DISK_WARNING_BYTES = 2048 * MIB  # of room above the margin
+DISK_RESERVE_BYTES = 64 * MIB  # held in a file, for when somebody else fills the volume
+
 # Backup and verify
 MAX_HELD_SNAPSHOTS = 4  # on one node at once
 HELD_SNAPSHOT_IDLE_S = 30.0

@@ -138,6 +138,19 @@ class Verdict:
     OUTVOTED = 2  # the states differ, and a majority shares this one's
 
 
+class Room:
+    """How full a node's disk is."""
+
+    AMPLE, LOW, FULL = range(3)
+
+
+class Usage(NamedTuple):
+    room: int = Room.AMPLE
+    free_bytes: int = 0  # on the volume
+    file_bytes: int = 0  # of the state
+    used_bytes: int = 0  # of that file
+
+
 class Report(NamedTuple):
     """What a node says of itself. It travels with each Grant, which spares a message.
 
@@ -158,6 +171,7 @@ class Report(NamedTuple):
     digests: Digests | None = None
     verdict: int = Verdict.NONE  # on the asker
     version: int = 1  # the newest cluster version that it supports
+    usage: Usage | None = None
 
 
 @frozen

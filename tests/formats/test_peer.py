@@ -27,8 +27,10 @@ REPORT = m.Report(
     digests=m.Digests(slot=7, lineage=8, effects=9, copied=False, audits=((1, 2),)),
     verdict=2,
     version=10,
+    usage=m.Usage(room=2, free_bytes=11, file_bytes=12, used_bytes=13),
 )
 REPORTED = (1, 2, "a", True, False, True, 3, 4, 5, 6, (7, 8, 9, False, ((1, 2),)), 2, 10)
+REPORTED += ((2, 11, 12, 13),)
 VOTES = ((5, OLD, b"v"),)
 # Fields are named, so that moving one in its class fails here. Only ever add to a line's end.
 PINNED = [
@@ -83,7 +85,8 @@ def test_ballots_keep_their_type():
 
 
 def test_a_field_that_an_earlier_release_lacks_takes_its_default():
-    assert decode(13, 1, 0.5, 2, REPORTED[:-1]).report == REPORT._replace(version=1)
+    assert decode(13, 1, 0.5, 2, REPORTED[:13]).report == REPORT._replace(usage=None)
+    assert decode(13, 1, 0.5, 2, REPORTED[:12]).report == REPORT._replace(usage=None, version=1)
 
 
 def test_an_unknown_message_is_none():
