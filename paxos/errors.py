@@ -56,6 +56,10 @@ class Unavailable(PaxosError):
     code = 6
 
 
+class NoSpace(Unavailable):
+    """A member's disk is full, and the write would add data. It was certainly not applied."""
+
+
 class OutcomeUnknown(PaxosError):
     """No answer came in time. The write may have been applied, or may yet be, at most once."""
 
@@ -97,6 +101,11 @@ def needs_tls(address: str) -> StartError:
     )
 
 
+def no_space(reason: str) -> OutcomeUnknown:
+    """A node cannot tell whether an earlier try was applied. The client can, in `from_wire`."""
+    return OutcomeUnknown(f"{reason}; an earlier try, if any, may be applied", no_space=reason)
+
+
 _BY_CODE = {
     kind.code: kind
     for kind in (
@@ -114,7 +123,9 @@ _BY_CODE = {
 }
 
 
-def from_wire(code: int, detail: Any) -> PaxosError:
-    """The error whose `code` and `detail` these are."""
+def from_wire(code: int, detail: Any, only_try: bool = False) -> PaxosError:
+    """The error whose `code` and `detail` these are. `only_try` if no other can be applied."""
     message, facts = (detail, {}) if isinstance(detail, str) else detail
+    if only_try and code == OutcomeUnknown.code and "no_space" in facts:
+        return NoSpace(facts["no_space"])
     return _BY_CODE.get(code, PaxosError)(message, **facts)

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from paxos.cli.output import printable
-from paxos.errors import Conflict, NotFound, OutcomeUnknown, PaxosError, Unavailable
+from paxos.errors import Conflict, NoSpace, NotFound, OutcomeUnknown, PaxosError, Unavailable
 
 # A module is imported only for its own verbs, so `paxos read` loads no server.
 VERBS = {
@@ -39,6 +39,7 @@ RECURSION_LIMIT = 6000  # a stored value may be 1,024 deep, and JSON takes sever
 ENDINGS = {
     NotFound: (3, "`paxos list` shows what there is"),
     Conflict: (4, "read it again, then retry"),
+    NoSpace: (5, "`paxos status` shows each disk"),
     Unavailable: (5, "check --nodes and `paxos status`, or start a cluster with `paxos dev`"),
     OutcomeUnknown: (5, "read before you retry"),
 }

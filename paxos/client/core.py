@@ -312,7 +312,7 @@ class Core:
                 self._refused[number] = call
                 self._start_parting(result)
             else:
-                call.done(from_wire(code, result), None)
+                call.done(from_wire(code, result, not call.doubt), None)
             if reader is not self._reader:
                 return  # `done` closed the client
         if self._queued["write"] and not self._flush_due:
