@@ -11,8 +11,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from random import Random
 
-from paxos.storage.backend import Row, tails_of
+from paxos.storage.backend import Row, Sizes, tails_of
 from paxos.storage.folder import Identity, load_identity, save_identity
+from paxos.storage.reserve import Volume
 
 SECTOR_BYTES = 512
 
@@ -41,7 +42,9 @@ def _write(target: bytearray, offset: int, data: bytes) -> None:
 
 class Disk:
     def __init__(self) -> None:
-        self.full = False
+        self.full = False  # Writes fail, with no warning.
+        self.total = self.free = 1 << 40  # What the volume says of itself. A script may set them.
+        self._reserved = 0
         self.before_change: Callable[[], object] = lambda: None  # Where a crash can strike.
         self._files: dict[str, _File] = {}
         self._durable: dict[str, _File] = {}
@@ -86,6 +89,12 @@ class Disk:
         self.before_change()
         self._durable = dict(self._files)
         self._moves.clear()
+
+    def volume(self) -> Volume:
+        return Volume(self.total, self.free, self._reserved)
+
+    def reserve(self, size: int) -> None:
+        self._reserved = size
 
     def need_room(self) -> None:
         if self.full:
@@ -161,6 +170,7 @@ class Backend:
     def __init__(self, disk: Disk) -> None:
         self.rows: dict[bytes, bytes] = {}
         self._disk = disk
+        self._sizes = Sizes(0, 0)
         self._uncommitted: dict[bytes, bytes | None] = {}
         self._staged: Backend | None = None
         self.checked = True  # If not, the node votes for a while before it has checked its state.
@@ -184,7 +194,18 @@ class Backend:
         merged = self.rows | self._uncommitted
         self.rows = {key: value for key, value in merged.items() if value is not None}
         self._uncommitted = {}
+        used = sum(map(len, self.rows)) + sum(map(len, self.rows.values()))
+        self._sizes = Sizes(max(used, self._sizes.file), used)  # The file never shrinks.
         self._disk.before_change()
+
+    def sizes(self) -> Sizes:
+        return self._sizes
+
+    def roll_back(self) -> None:
+        self._uncommitted = {}
+
+    def make_room(self, size: int) -> None:
+        pass
 
     def stage(self) -> "Backend":
         self._staged = Backend(self._disk)
@@ -193,7 +214,7 @@ class Backend:
     def adopt(self) -> None:
         if self._staged is None:
             raise RuntimeError("nothing is staged")
-        self.rows, self._staged = self._staged.rows, None
+        self.rows, self._sizes, self._staged = self._staged.rows, self._staged.sizes(), None
         self._disk.before_change()
 
     def unstage(self) -> None:

@@ -1,7 +1,7 @@
 """What the state needs of a sorted store. Only `View` is used on the event loop."""
 
 from collections.abc import Iterable, Iterator
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 Stored = bytes | memoryview  # Valid until the view is closed.
 Row = tuple[Stored, Stored]
@@ -10,6 +10,11 @@ Row = tuple[Stored, Stored]
 def tails_of(values: Iterable[Stored]) -> list[int]:
     """The last four bytes of each value, where a row keeps its checksum."""
     return [int.from_bytes(value[-4:], "little") for value in values]
+
+
+class Sizes(NamedTuple):
+    file: int
+    used: int  # The rest is free pages.
 
 
 class View(Protocol):
@@ -51,6 +56,15 @@ class Backend(Writer, Protocol):
 
     def view(self) -> View:
         """The latest commit."""
+
+    def sizes(self) -> Sizes:
+        """In bytes, as of the latest commit."""
+
+    def roll_back(self) -> None:
+        """Forget the open transaction, which found the disk full."""
+
+    def make_room(self, size: int) -> None:
+        """Draw on the reserve, as far as it goes, until this much of the volume is free."""
 
     def stage(self) -> Writer:
         """Begin an empty store on the side. A crash discards it."""

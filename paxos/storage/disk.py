@@ -5,6 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
+from paxos.storage.reserve import Volume, fill, is_no_room, measure, spend
+
+_PIECE_BYTES = 256 * 1024  # of the reserve, beyond what a write needs
+
 
 class Damage(Exception):
     """What is stored is not what was written. The node must neither serve nor vote on it."""
@@ -34,6 +38,12 @@ class Disk(Protocol):
 
     def sync_folder(self) -> None: ...
 
+    def volume(self) -> Volume:
+        """Quick enough for the event loop: a local file system keeps these counts in memory."""
+
+    def reserve(self, size: int) -> None:
+        """Hold this much of the volume back, for writes that would otherwise find it full."""
+
 
 class RealDisk:
     """One thread may read files while another writes or removes different parts."""
@@ -58,9 +68,18 @@ class RealDisk:
 
     def pwrite(self, name: str, offset: int, data: bytes) -> None:
         descriptor = self._descriptor(name)
-        written = os.pwrite(descriptor, data, offset)
+        written = self._write_some(descriptor, data, offset)
         while written < len(data):  # A full disk first cuts a write short, then says why.
-            written += os.pwrite(descriptor, data[written:], offset + written)
+            written += self._write_some(descriptor, data[written:], offset + written)
+
+    def _write_some(self, descriptor: int, data: bytes, offset: int) -> int:
+        while True:
+            try:
+                return os.pwrite(descriptor, data, offset)
+            except OSError as error:  # Unlike a sync, a write that found no room can be repeated.
+                wanted = len(data) + _PIECE_BYTES
+                if not (is_no_room(error) and spend(self._path, wanted)):
+                    raise
 
     def sync(self, name: str) -> None:
         os.fdatasync(self._descriptor(name))
@@ -76,6 +95,12 @@ class RealDisk:
 
     def sync_folder(self) -> None:
         sync_folder(self._path)
+
+    def volume(self) -> Volume:
+        return measure(self._path)
+
+    def reserve(self, size: int) -> None:
+        fill(self._path, size)
 
     def close(self) -> None:
         for name in list(self._open):

@@ -1,6 +1,7 @@
 """The real backend: one LMDB file. All writing must come from one thread."""
 
 import contextlib
+import errno
 import os
 from collections.abc import Iterable, Iterator
 from itertools import repeat
@@ -8,8 +9,8 @@ from pathlib import Path
 
 import lmdb
 
-from paxos.storage import pages
-from paxos.storage.backend import Row, Stored, tails_of
+from paxos.storage import pages, reserve
+from paxos.storage.backend import Row, Sizes, Stored, tails_of
 from paxos.storage.disk import Damage, sync_folder
 
 STATE_FILE = "state.mdb"
@@ -17,6 +18,7 @@ STAGED_FILE = "staged.mdb"
 UNCHECKED_FILE = "unchecked"  # Present while pages are read ahead of their check.
 MAP_BYTES = 1 << 40  # Address space only: the file grows as it fills.
 QUICK_CHECK_BYTES = 32 << 20  # A file this small is checked in about a tenth of a second.
+_LEAST_FREE_BYTES = 256 << 10  # With less, the volume counts as full.
 
 _BROKEN = (
     lmdb.CorruptedError,
@@ -39,7 +41,14 @@ def _writing(path: Path) -> Iterator[None]:
     except _BROKEN as error:
         raise _damage(error) from error
     except lmdb.Error as error:  # LMDB reports a write cut short as an I/O error.
+        cut_short = type(error) is lmdb.Error and _free_bytes(path) < _LEAST_FREE_BYTES
+        if cut_short or isinstance(error, lmdb.DiskError):
+            raise OSError(errno.ENOSPC, f"cannot write {path}: the disk is full") from error
         raise OSError(f"cannot use {path} ({error}); is the disk full?") from error
+
+
+def _free_bytes(path: Path) -> int:
+    return reserve.measure(path.parent).free
 
 
 class _File:
@@ -49,6 +58,7 @@ class _File:
         self.path = path
         lock = path.with_name(path.name + "-lock")
         if not read_only:
+            reserve.spend(path.parent, _LEAST_FREE_BYTES - _free_bytes(path))
             lock.write_bytes(bytes(16384))  # LMDB maps it: a hole on a full disk means SIGBUS.
         with _writing(path):
             self.env = lmdb.open(
@@ -66,8 +76,18 @@ class _File:
 
     def missing_bytes(self) -> int:
         """LMDB leaves its last pages unwritten if they are free, but so does a cut."""
-        size = (self.env.info()["last_pgno"] + 1) * self.env.stat()["psize"]
-        return max(0, size - self.path.stat().st_size)
+        return max(0, self.sizes().file - self.path.stat().st_size)
+
+    def sizes(self) -> Sizes:
+        stat = self.env.stat()
+        used = stat["branch_pages"] + stat["leaf_pages"] + stat["overflow_pages"]
+        return Sizes((self.env.info()["last_pgno"] + 1) * stat["psize"], used * stat["psize"])
+
+    def roll_back(self) -> None:
+        self._abort()
+        with _writing(self.path):  # LMDB refuses this if it cannot tell which commit is the last.
+            self.env.begin().abort()
+        os.truncate(self.path, self.sizes().file)  # No commit uses the pages past its end.
 
     def tails(self, keys: Iterable[bytes]) -> list[int]:
         with _writing(self.path):
@@ -91,8 +111,9 @@ class _File:
         if transaction is not None:
             with _writing(self.path):
                 transaction.commit()
-            if missing := self.missing_bytes():  # So that the next start need not wonder.
-                os.truncate(self.path, self.path.stat().st_size + missing)
+            # If it is short, the next start would wonder. If it is long, a failed commit left that.
+            if (size := self.sizes().file) != self.path.stat().st_size:
+                os.truncate(self.path, size)
 
     def let_go(self, user: object) -> None:
         self.users.remove(user)
@@ -100,10 +121,13 @@ class _File:
             self.close()
 
     def close(self) -> None:
-        if self._transaction is not None:  # Or py-lmdb would wait for its thread, for ever.
+        self._abort()  # Or py-lmdb would wait for its thread, for ever.
+        self.env.close()
+
+    def _abort(self) -> None:
+        if self._transaction is not None:
             self._transaction.abort()
             self._transaction = None
-        self.env.close()
 
 
 class _View:
@@ -209,6 +233,15 @@ class LmdbBackend:
 
     def commit(self) -> None:
         self._file.commit()
+
+    def sizes(self) -> Sizes:
+        return self._file.sizes()
+
+    def roll_back(self) -> None:
+        self._file.roll_back()
+
+    def make_room(self, size: int) -> None:
+        reserve.spend(self._folder, size - _free_bytes(self._file.path), reserve.LOG_SHARE_BYTES)
 
     def stage(self) -> _File:
         self.unstage()

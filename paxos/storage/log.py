@@ -43,6 +43,7 @@ class AcceptorLog:
         tuning: Tuning = PRODUCTION,
     ) -> None:
         self.on_sync: Callable[[float], object] = lambda duration_s: None
+        self.disk = disk
         self._worker = worker
         self._clock = clock
         self._segments = Segments(disk, salt, tuning)
@@ -177,6 +178,9 @@ class AcceptorLog:
                 break
             self._ledger.trim(segment)
             self._worker.run(partial(self._segments.retire, segment), lambda _: None)
+
+    def drop_spares(self) -> None:
+        self._worker.run(self._segments.drop_spares, lambda _: None)
 
     def _add(self, record: Record) -> None:
         self._open.records.append(record)

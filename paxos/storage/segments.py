@@ -160,6 +160,11 @@ class Segments:
             self._disk.remove(_name(segment))
         self._disk.sync_folder()  # One at a time, or a crash could leave a gap.
 
+    def drop_spares(self) -> None:
+        """One stays, so that the next segment needs no room."""
+        for number in self._numbers("spare")[1:]:
+            self._disk.remove(f"spare-{number:010}")
+
     def _create(self, segment: int, opening: bytes) -> None:
         if spares := self._numbers("spare"):
             self._disk.rename(f"spare-{spares[0]:010}", _name(segment))

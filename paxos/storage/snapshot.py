@@ -32,6 +32,11 @@ class Snapshot:
         self._chunks = _chunks(slot, tables, rows)
         self._let_go: Callable[[], None] | None = let_go
 
+    @property
+    def closed(self) -> bool:
+        """A node closes a snapshot under its reader if the disk gets too full."""
+        return self._let_go is None
+
     def next_chunk(self) -> bytes | None:
         """None after the last. Even an empty state has one."""
         if self._let_go is None:

@@ -1,30 +1,36 @@
 """The applied state: tables that are written in memory and checkpointed in the background."""
 
-from collections.abc import Callable, Collection, Iterator
+import errno
+from collections.abc import Callable, Collection
 from functools import partial
-from itertools import chain, islice, starmap
 from operator import attrgetter
 
 from paxos.host import Worker
-from paxos.storage.backend import Backend, View, Writer
+from paxos.limits import MIB
+from paxos.storage.backend import Backend, Sizes, View, Writer
 from paxos.storage.disk import Damage
+from paxos.storage.reserve import is_no_room
+from paxos.storage.rewrite import Rewrite
+from paxos.storage.saving import SLICE_WAIT_S, Saving
 from paxos.storage.scrub import check_paths, count_rows, scrub
 from paxos.storage.snapshot import BadSnapshot, Chunk, Snapshot, Tables, next_chunk
-from paxos.storage.stored import MISCOUNTED, Change, Checkpoint, Provenance, commit, write
+from paxos.storage.stored import MISCOUNTED, Checkpoint, Provenance, commit, write
 from paxos.storage.sums import Sums
 from paxos.storage.table import Layer, Table
 from paxos.tuning import PRODUCTION, Tuning
 
-__all__ = ["Backend", "BadSnapshot", "Install", "Snapshot", "State", "Table"]
+__all__ = ["Backend", "BadSnapshot", "Install", "NoRoom", "Snapshot", "State", "Table"]
 
 MAX_TABLES = 255
-# py-lmdb gives up the GIL at every put, and a busy event loop would keep it for 5 ms each time.
-# So the loop stands aside while the worker writes a slice, but no longer than this.
-_SLICE_WAIT_S = 0.01
 _INSTALL_COMMIT_BYTES = 16 << 20
+_PAGE_BYTES = 4096
 
 Done = Callable[[], object]
 _dirty_bytes = attrgetter("dirty_bytes")
+
+
+class NoRoom(OSError):
+    """A snapshot does not fit beside the state, which is unharmed."""
 
 
 class State:
@@ -41,6 +47,15 @@ class State:
         self._after_checkpoint: Done | None = None
         self._sums = Sums()  # The worker's.
         self._header_due = False
+        self._rewrite: Rewrite | None = None
+        self._rewritten: Callable[[OSError | None], object] = lambda error: None
+        self._saving_bytes = 0
+        self.sizes = backend.sizes()
+        self.churn_bytes = 0  # About how much of the file the last checkpoint wrote anew.
+        self.starved = False  # The last checkpoint found the disk full.
+        self.unfit_bytes = 0  # Set to how much of a snapshot had come when it filled the disk.
+        # The open snapshots, each with the file's size at its start; None if it has an older file.
+        self.lent: dict[Snapshot, int | None] = {}
         self.effects: list[bytes] = []  # Each key and value written, until somebody clears it.
         self.copied, self.audits = self._checkpoint.provenance
         self.checked = False  # Until then, nothing may be built on it or served from it.
@@ -59,7 +74,27 @@ class State:
     @property
     def header_due(self) -> bool:
         """Whether a checkpoint would record something, even with no slot applied."""
-        return self._header_due or (self.copied, self.audits) != self._checkpoint.provenance
+        changed = (self.copied, self.audits) != self._checkpoint.provenance
+        return self._header_due or changed or self.rewriting
+
+    @property
+    def rewriting(self) -> bool:
+        return self._rewrite is not None
+
+    @property
+    def unsaved_bytes(self) -> int:
+        return self.dirty_bytes + self._saving_bytes
+
+    @property
+    def pinned_bytes(self) -> int:
+        """How much the file has grown while a snapshot kept its pages from being reused."""
+        sizes = [size for size in self.lent.values() if size is not None]
+        return self.sizes.file - min(sizes, default=self.sizes.file)
+
+    @property
+    def reusable_bytes(self) -> int:
+        """A file that grows under a snapshot has used up the free pages that it may use."""
+        return 0 if self.pinned_bytes else self.sizes.file - self.sizes.used
 
     @property
     def checkpointed(self) -> int:
@@ -80,23 +115,45 @@ class State:
         return self._tables[name]
 
     def checkpoint(self, applied: int, done: Done) -> None:
-        """Make the tables as they are now durable. Reads and writes go on meanwhile."""
+        """Make the tables as they are now durable. Reads and writes go on meanwhile.
+
+        If the disk is full, the changes stay in memory and `starved` is set.
+        """
         if self.checkpointing:
             raise RuntimeError("a checkpoint is already under way")
         self.checkpointing = True
-        for table in self._tables.values():
+        dirty = {table: table.dirty_bytes for table in self._tables.values()}
+        for table in dirty:
             table.frozen, table.fresh, table.dirty_bytes = table.fresh, Layer(), 0
-        frozen = [(table.prefix, table.frozen.rows) for table in self._tables.values()]
         self.effects.clear()
         self._header_due = False
-        changes = chain.from_iterable(starmap(_in_order, frozen))
-        count = sum(len(rows) for _, rows in frozen)
-        job = partial(
-            self._commit, applied, list(self._tables), Provenance(self.copied, self.audits)
+        self._saving_bytes = sum(dirty.values())
+        # Each changed row may be on a page of its own, and LMDB writes whole pages anew.
+        pages = _PAGE_BYTES * sum(len(table.frozen.rows) for table in dirty)
+        self.churn_bytes = self._saving_bytes + min(pages, self.sizes.used)
+        if self.starved:  # Not sooner, or whoever filled the volume would take this too.
+            self.in_background(partial(self._backend.make_room, self.churn_bytes + MIB))
+        seal = partial(
+            commit,
+            slot=applied,
+            names=list(self._tables),
+            sums=self._sums,
+            provenance=Provenance(self.copied, self.audits),
         )
-        self._write_slice(
-            changes, count, 0, partial(self._worker.run, job, partial(self._committed, done))
-        )
+        saving = Saving(self._backend, self._worker, self.tuning, self._tables, self._sums, seal)
+        saving.start(self._rewrite, self.churn_bytes, partial(self._saved, dirty, done))
+
+    def rewrite(self, done: Callable[[OSError | None], object]) -> None:
+        """Move to a new file with no free pages, in the course of the next checkpoints.
+
+        A snapshot that is installed does the same, so it takes a rewrite's place without `done`.
+        """
+        if self._install is None and self._rewrite is None:
+            self._rewrite, self._rewritten = Rewrite(self._backend, self.tuning.slice_rows), done
+            self.in_background(partial(self._backend.make_room, self.sizes.used * 9 // 8 + MIB))
+
+    def in_background(self, job: Callable[[], object], done: Done = lambda: None) -> None:
+        self._worker.run(job, lambda _: done())
 
     def scrub(self, done: Callable[[bool], object]) -> None:
         """Check a few more of the stored rows. `done` is told whether that ended a pass."""
@@ -106,7 +163,7 @@ class State:
             self._worker.run(
                 lambda: scrub(self._backend, self._sums, self.tuning.scrub_rows),
                 done,
-                _SLICE_WAIT_S,
+                SLICE_WAIT_S,
             )
 
     def snapshot(self, tables: Collection[str] | None = None) -> Snapshot:
@@ -128,6 +185,10 @@ class State:
             self._install.abandon()
         if self._install is not None:
             raise RuntimeError("another snapshot is taking over")
+        if self._rewrite is not None:
+            self._rewrite.stop()
+            self._rewrite = None
+            self.in_background(self._backend.unstage)
         self._install = Install(self)
         return self._install
 
@@ -148,48 +209,62 @@ class State:
         check_paths(self._backend, self._sums)
 
     def _lend(self, slot: int, tables: Tables) -> Snapshot:
-        self._checkpoint.users += 1
-        return Snapshot(
-            slot, tables, self.tuning.chunk_rows, partial(self._let_go, self._checkpoint)
-        )
+        checkpoint = self._checkpoint
+        checkpoint.users += 1
 
-    def _write_slice(self, changes: Iterator[Change], left: int, seen: int, done: Done) -> None:
-        if left <= 0:
-            done()
-            return
-        # Outpace the writers, however much they do in one turn of the loop.
-        fresh = sum(len(table.fresh.rows) for table in self._tables.values())
-        count = self.tuning.slice_rows + 2 * (fresh - seen)
-        self._worker.run(
-            partial(write, self._backend, islice(changes, count), self._sums),
-            # An empty job in between gives the loop its turn.
-            lambda _: self._worker.run(
-                lambda: None, lambda _: self._write_slice(changes, left - count, fresh, done)
-            ),
-            _SLICE_WAIT_S,
-        )
+        def let_go() -> None:
+            del self.lent[snapshot]
+            self._let_go(checkpoint)
 
-    def _commit(self, slot: int, names: list[str], provenance: Provenance) -> View:
-        commit(self._backend, slot, names, self._sums, provenance)
-        return self._backend.view()
+        snapshot = Snapshot(slot, tables, self.tuning.chunk_rows, let_go)
+        self.lent[snapshot] = self.sizes.file
+        return snapshot
 
-    def _committed(self, done: Done, view: View) -> None:
+    def _saved(
+        self, dirty: dict[Table, int], done: Done, stored: tuple[View, Sizes] | None
+    ) -> None:
+        self._saving_bytes = 0
+        if stored is None:
+            self.starved = self._header_due = True
+            for table, size in dirty.items():
+                table.thaw(size)
+        else:
+            self._rest_on(*stored)
+        if (rewrite := self._rewrite) and rewrite.over:
+            self._rewrite = None
+            if not rewrite.error:
+                self.lent = dict.fromkeys(self.lent)
+            self._rewritten(rewrite.error)
+        self._carry_on(done)
+
+    def _rest_on(self, view: View, sizes: Sizes) -> None:
         old, self._checkpoint = self._checkpoint, Checkpoint(view)
+        self.sizes, self.starved = sizes, False
         for table in self._tables.values():
             table.rest_on(self._checkpoint)
         self._let_go(old)
+
+    def _carry_on(self, done: Done) -> None:
         following, self._after_checkpoint = self._after_checkpoint, None
         self.checkpointing = following is not None
         done()
         if following is not None:
             following()
 
-    def _take_over(self, job: Callable[[], View], done: Done) -> None:
-        def adopted(view: View) -> None:
+    def _take_over(
+        self, job: Callable[[], tuple[View, Sizes] | None], done: Done, failed: Done
+    ) -> None:
+        def adopted(stored: tuple[View, Sizes] | None) -> None:
+            if stored is None:
+                self._install = None
+                self._carry_on(failed)
+                return
+            self.lent = dict.fromkeys(self.lent)
             self._install, self.copied, self.audits = None, True, ()
             for table in self._tables.values():
                 table.fresh, table.frozen, table.dirty_bytes = Layer(), Layer(), 0
-            self._committed(done, view)
+            self._rest_on(*stored)
+            self._carry_on(done)
 
         if self.checkpointing:
             self._after_checkpoint = partial(self._worker.run, job, adopted)
@@ -203,11 +278,6 @@ class State:
             self._worker.run(checkpoint.view.close, lambda _: None)
 
 
-def _in_order(prefix: bytes, rows: dict[bytes, bytes | None]) -> Iterator[Change]:
-    keys = sorted(rows)
-    return zip(map(prefix.__add__, keys), map(rows.__getitem__, keys), strict=True)
-
-
 class Install:
     """Builds a snapshot beside the state, which serves as before until `finish` is done."""
 
@@ -216,49 +286,69 @@ class Install:
         self._open = True
         self._chunk: Chunk | None = None
         self._writer: Writer | None = None
-        self._uncommitted_bytes = 0
+        self._uncommitted_bytes = self._bytes = 0
+        self._unfit = False
         self._sums = Sums()
 
     def add(self, chunk: bytes, done: Done) -> None:
-        """Raises BadSnapshot, at once, if this is not the next chunk."""
+        """Raises BadSnapshot, at once, if this is not the next chunk; NoRoom if one did not fit."""
         self._check_open()
         self._chunk = next_chunk(chunk, self._chunk)
         tables = [
             (self._state.table(name).prefix, rows) for name, rows in self._chunk.tables.items()
         ]
 
-        def job() -> None:
+        last = self._chunk.last
+        self._bytes += len(chunk)
+
+        def store() -> None:
             writer = self._staged()
             for prefix, rows in tables:
                 write(writer, ((prefix + key, value) for key, value in rows), self._sums)
             self._uncommitted_bytes += len(chunk)
-            if self._uncommitted_bytes >= _INSTALL_COMMIT_BYTES:
+            if self._uncommitted_bytes >= _INSTALL_COMMIT_BYTES or last:
                 self._uncommitted_bytes = 0
                 writer.commit()
 
-        self._state._worker.run(job, lambda _: done(), _SLICE_WAIT_S)
+        self._state._worker.run(partial(self._attempt, store), lambda _: done(), SLICE_WAIT_S)
 
-    def finish(self, done: Done) -> None:
-        """Replace everything, unsaved writes included. From here there is no abandoning it."""
+    def finish(self, done: Done, no_room: Done | None = None) -> None:
+        """Replace everything, unsaved writes included. From here there is no abandoning it.
+
+        If the last of it does not fit, nothing is replaced, and `no_room` is called instead.
+        """
         self._check_open()
         if self._chunk is None or not self._chunk.last:
             raise BadSnapshot("the snapshot is cut short")
         self._open = False
         slot, names = self._chunk.slot, list(self._state._tables)
 
-        def job() -> View:
-            commit(self._staged(), slot, names, self._sums, Provenance(copied=True))
+        def job() -> tuple[View, Sizes] | None:
+            origin = Provenance(copied=True)
+            self._attempt(lambda: commit(self._staged(), slot, names, self._sums, origin))
+            if self._unfit:
+                return None
             self._state._backend.adopt()
             self._state._sums = self._sums
-            return self._state._backend.view()
+            return self._state._backend.view(), self._state._backend.sizes()
 
-        self._state._take_over(job, done)
+        self._state._take_over(job, done, no_room or self._check_room)
 
     def abandon(self) -> None:
         if self._open:
             self._open = False
             self._state._install = None
             self._state._worker.run(self._state._backend.unstage, lambda _: None)
+
+    def _attempt(self, job: Callable[[], object]) -> None:
+        try:
+            if not self._unfit:
+                job()
+        except OSError as error:
+            if not is_no_room(error):
+                raise
+            self._unfit, self._state.unfit_bytes = True, self._bytes
+            self._state._backend.unstage()
 
     def _staged(self) -> Writer:
         if self._writer is None:
@@ -268,3 +358,8 @@ class Install:
     def _check_open(self) -> None:
         if not self._open:
             raise RuntimeError("the install is over")
+        self._check_room()
+
+    def _check_room(self) -> None:
+        if self._unfit:
+            raise NoRoom(errno.ENOSPC, "the disk has no room for the snapshot")

@@ -7,6 +7,7 @@ can. It is never counted afresh from the rows, so damage does not pass into a la
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
+from copy import copy
 
 FIRST_KEY = b"\1"  # Of the first table. Only the checkpoint's header lies below it.
 
@@ -17,6 +18,14 @@ class Sums:
         # A scrub outlasts checkpoints, so writes behind it must be counted for it.
         self.scrub_at = FIRST_KEY
         self.scrubbed = 0
+
+    def copy(self) -> "Sums":
+        other = copy(self)
+        other.tables = self.tables.copy()
+        return other
+
+    def restore(self, other: "Sums") -> None:
+        vars(self).update(vars(other))
 
     def add(self, keys: Sequence[bytes], crcs: Sequence[int], sign: int = 1) -> None:
         """The keys must be in order."""

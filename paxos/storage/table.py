@@ -55,6 +55,13 @@ class Table:
         self._recent = self.frozen.rows if self.rereads else {}
         self.checkpoint, self.frozen = checkpoint, Layer()
 
+    def thaw(self, dirty_bytes: int) -> None:
+        """The checkpoint failed, so the frozen layer waits for the next."""
+        merged = Layer()
+        merged.rows = self.frozen.rows | self.fresh.rows
+        self.fresh, self.frozen = merged, Layer()
+        self.dirty_bytes += dirty_bytes
+
     def get(self, key: bytes) -> bytes | None:
         if (
             key in (rows := self.fresh.rows)
