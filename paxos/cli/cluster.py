@@ -11,6 +11,7 @@ from paxos.cli.main import failure
 from paxos.cli.options import json_option, with_client
 from paxos.cli.output import print_json, print_table
 from paxos.launch import is_ready
+from paxos.limits import MIB
 
 POLL_S = 0.05
 
@@ -55,8 +56,29 @@ def _print_members(report: dict[str, Any]) -> None:
     )
 
 
+def _print_disks(report: dict[str, Any]) -> None:
+    """A node of an earlier release reports none of this."""
+    lines = [
+        f"Disk of {member['name']}: state file {_mib(disk['file_bytes'])} "
+        f"({_mib(disk['used_bytes'])} in use), {_mib(disk['free_bytes'])} free"
+        for member in report["members"]
+        if member["reachable"] and (disk := member.get("disk"))
+    ]
+    if report.get("keys") is not None:
+        lines.append(f"Documents: {report['keys']:,}")
+    if report.get("warning"):
+        lines.append(f"Warning: {report['warning']}")
+    if lines:
+        click.echo("\n" + "\n".join(lines))
+
+
+def _mib(size: int) -> str:
+    return f"{size / MIB:,.1f} MiB"
+
+
 def _print_status(report: dict[str, Any]) -> None:
     _print_members(report)
+    _print_disks(report)
     version, members = report["version"], report["members"]
     waiting = [each["name"] for each in members if (each.get("supports") or 0) <= version]
     rising = len(waiting) < len(members) and waiting

@@ -86,6 +86,15 @@ class DocumentStore(StateMachine):
     def weight(self, command: Any) -> int:
         return 0 if command[0] == "save" else COMMANDS[command[0]].weight(*command[1:])
 
+    def grows(self, command: Any) -> bool:
+        return COMMANDS[command[0]].grows(*command[1:])
+
+    def key_count(self) -> int | None:
+        return self._versions.census.total
+
+    def count_more_keys(self) -> None:
+        self._versions.census.advance()
+
     def wakes(self, command: Any) -> Iterable[str]:
         # The keys that end with a session are known only afterwards, so `end_batch` names them.
         return self.touches(command) or ()

@@ -1,7 +1,7 @@
 """Every verb of the document store, each described once.
 
 The functions in an entry are called with the request's arguments, after those have passed their
-checks. `StateMachine` says what `touches`, `scope`, `reach` and `weight` mean.
+checks. `StateMachine` says what `touches`, `scope`, `reach`, `weight` and `grows` mean.
 """
 
 from collections.abc import Callable, Iterable
@@ -40,6 +40,7 @@ class Command(Verb):
 
     touches: Callable[..., Iterable[str] | None]
     weight: Callable[..., int] = lambda *_: 0
+    grows: Callable[..., bool] = lambda *_: False
 
 
 @frozen(kw_only=True)
@@ -53,6 +54,10 @@ class Query(Verb):
 
 def _sweep(*_: object) -> int:
     return 100  # A guess at the weight of deleting an unknown, but usually small, amount.
+
+
+def _always(*_: object) -> bool:
+    return True
 
 
 def _all(*_: object) -> None:
@@ -109,7 +114,12 @@ def _watched(prefix: str, after: int | None, options: Options = NO_OPTIONS) -> s
 
 CLIENT_COMMANDS = {
     "save": Command(
-        Writes.save, [arg.key, arg.value, arg.saving], touches=_key, reach=_named, since=1
+        Writes.save,
+        [arg.key, arg.value, arg.saving],
+        touches=_key,
+        reach=_named,
+        grows=_always,
+        since=1,
     ),
     "delete": Command(
         Writes.delete,
@@ -124,6 +134,7 @@ CLIENT_COMMANDS = {
         touches=_changed,
         reach=_transacted,
         weight=lambda conditions, changes, *_: len(changes),
+        grows=lambda conditions, changes, *_: any(change[0] == "save" for change in changes),
         since=1,
     ),
     "retain": Command(History.retain, [arg.versions, arg.size], touches=_all, reach=_all, since=1),
@@ -150,7 +161,12 @@ CLIENT_COMMANDS = {
     ),
     "release": Command(Sessions.release, [arg.name, arg.token], touches=_key, reach=_key, since=1),
     "append": Command(
-        Writes.append, [arg.name, arg.values, arg.fenced], touches=_key, reach=_named, since=1
+        Writes.append,
+        [arg.name, arg.values, arg.fenced],
+        touches=_key,
+        reach=_named,
+        grows=_always,
+        since=1,
     ),
     "trim": Command(
         Logs.trim, [arg.name, arg.position], touches=_key, reach=_key, weight=_sweep, since=1

@@ -10,6 +10,7 @@ from typing import Any
 
 from msgpack import unpackb
 
+from paxos.documents.census import Census
 from paxos.documents.changes import Changes
 from paxos.documents.history import History
 from paxos.documents.labels import LabelIndex
@@ -51,6 +52,7 @@ class Versions:
         self._pack = packer()
         self._counters = state.table("counters")
         self.revision = int.from_bytes(self._counters.get(b"revision") or b"")
+        self.census = Census(self._heads)
         self.head = self._heads.get
         self.since = changes.since
 
@@ -83,10 +85,13 @@ class Versions:
             if type(was) is int:
                 history.replaced_bytes += was
                 history.replaced_blobs.append(ordinal(previous))
+        elif key < self.census.at:
+            self.census.count += 1
         held: bytes | int | None = value
         if value is None:
             created, version, labels = 0, 0, None
             history.deleted.append((key, number))
+            self.census.count -= key < self.census.at
         else:
             created = created or revision
             version += 1

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from paxos.errors import InvalidRequest, PaxosError, Unavailable
+from paxos.errors import InvalidRequest, PaxosError, Unavailable, no_space
 from paxos.formats.client import CHANGING_VERBS
 from paxos.group.caller import Done, Gate, Meter
 from paxos.group.maintenance import AdminVerb, Maintenance
@@ -13,6 +13,7 @@ from paxos.group.reads import Polls, ReadGate
 from paxos.group.ticker import Ticker
 from paxos.group.writes import WritesInFlight
 from paxos.machine.base import StateMachine
+from paxos.machine.failures import failure
 from paxos.replica import Replica
 from paxos.storage.folder import Identity
 
@@ -41,6 +42,9 @@ class Group:
         }
         self.status, self.elections = replica.status, replica.elections
         self.on_read: Meter = lambda took_s, count: None  # Fronts answer reads, so they call it.
+        self.space_gate: Gate | None = None  # While a disk is full, each command must pass this.
+        self.warning = replica.space.warning
+        replica.space.on_refusal = self._refuse_growth
 
         # The busy paths are the parts' own methods, since a wrapper would cost a call per frame.
         self.admit, self.write = self._writes.admit, self._writes.start
@@ -117,6 +121,12 @@ class Group:
             return "the cluster is making no progress"
         return None
 
+    def _refuse_growth(self, reason: str) -> None:
+        machine = self.machine
+        self.space_gate = (
+            partial(_room, machine, reason) if reason and machine is not None else None
+        )
+
     def _is_witness(self) -> bool:
         return self.machine is None and self._replica.paxos.member is not None
 
@@ -128,6 +138,15 @@ class Group:
         if not isinstance(name, str):
             raise InvalidRequest(f"{verb} takes a member's name")
         self._replica.admission.request(verb, name, lambda error: done(error, None))
+
+
+def _room(machine: StateMachine, reason: str, command: Any) -> PaxosError | None:
+    try:
+        if not machine.grows(command):
+            return None
+    except Exception as error:
+        failure(error)  # Raises if the node must stop.
+    return no_space(reason)
 
 
 def _gate(

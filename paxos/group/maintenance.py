@@ -97,6 +97,11 @@ class Maintenance:
         hold = self._find(token, node)
         if hold.snapshot is None or index < 0 or index not in (hold.index, hold.index + 1):
             raise InvalidRequest("ask for chunks in order, once the snapshot has been taken")
+        if hold.snapshot.closed:
+            raise PaxosError(
+                f"node {node} let its snapshot go, since keeping it was filling the disk; "
+                "make room there, or start again when there are fewer writes"
+            )
         if index > hold.index:
             hold.index, hold.chunk = index, hold.snapshot.next_chunk()
             if hold.chunk:

@@ -66,6 +66,13 @@ class StateMachine:
         """
         return 0
 
+    def grows(self, command: Any) -> bool:
+        """Whether a command adds data. If so, it is refused while a member's disk is full.
+
+        It is asked after `check`, on the same thread.
+        """
+        return True
+
     def scope(self, query: Any) -> Scope:
         return None
 
@@ -92,6 +99,13 @@ class StateMachine:
     def end_batch(self) -> Iterable[str]:
         """Housekeeping after each batch. Returns any changed keys that `wakes` left out."""
         return ()
+
+    def key_count(self) -> int | None:
+        """How many keys there are, for the status and the metrics. None if that is not known."""
+        return None
+
+    def count_more_keys(self) -> None:
+        """Called at every tick, to do a little of the work that `key_count` needs."""
 
     def flush(self) -> None:
         """Called before a checkpoint: write to the tables whatever is only cached."""

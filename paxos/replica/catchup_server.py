@@ -101,7 +101,7 @@ class CatchUpServer:
         self._turn.later(BETWEEN_CHUNKS_S, lambda: self._send_chunk(learner, transfer))
 
     def _send_chunk(self, learner: str, transfer: _Transfer) -> None:
-        if not transfer.snapshot:
+        if not transfer.snapshot or transfer.snapshot.closed:
             return
         chunk = Chunk(
             transfer.id, transfer.sent, transfer.snapshot.slot, transfer.snapshot.next_chunk()
@@ -116,7 +116,8 @@ class CatchUpServer:
     def tick(self) -> None:
         self.wake()
         for learner, transfer in list(self._transfers.items()):
-            if self._turn.now() - transfer.used_at > IDLE_SNAPSHOT_S * self._paxos.timing.scale:
+            idle = self._turn.now() - transfer.used_at > IDLE_SNAPSHOT_S * self._paxos.timing.scale
+            if idle or (transfer.snapshot and transfer.snapshot.closed):
                 self._end_transfer(learner)
 
     def stop(self) -> None:

@@ -11,6 +11,8 @@ from paxos.storage.log import AcceptorLog
 CHECKPOINT_S = 5.0
 # With this much waiting for the disk, the replica takes in no more until it has drained.
 CONGESTED_BYTES = 32 * 2**20
+TIGHT_SHARE = 8  # On a full disk both sizes are this much less, so a checkpoint needs less room.
+RETRY_S = 1.0  # after a checkpoint that found the disk full
 
 
 class Checkpoints:
@@ -28,6 +30,9 @@ class Checkpoints:
         self._pinned, self._turn, self._random = pinned, turn, random
         self.applied_bytes = 0  # since the last checkpoint: what a restart would replay
         self.paused = False  # while a snapshot takes the state's place
+        self.tight = False  # while the disk counts as full
+        self.cramped = False  # while a snapshot would not fit
+        self.exhausted = False  # while not even the log has room
         self._under_way = False
         self._due_bytes: float = self._state.tuning.checkpoint_bytes
         self._last_at = self._flowing_at = turn.now()
@@ -37,13 +42,15 @@ class Checkpoints:
     def congested(self) -> bool:
         return (
             self.paused
+            or self.exhausted
             or self._log.unsynced_bytes > CONGESTED_BYTES
             or (self._under_way and self._unsaved_bytes > CONGESTED_BYTES)
         )
 
     @property
     def _unsaved_bytes(self) -> int:
-        return max(self.applied_bytes, self._state.dirty_bytes)
+        size = max(self.applied_bytes, self._state.dirty_bytes)
+        return size * TIGHT_SHARE if self.tight else size
 
     def while_room(self, slots: Iterable[tuple[int, bytes]]) -> Iterator[tuple[int, bytes]]:
         """A short run of fetched slots may change a great deal. The rest can be fetched again."""
@@ -71,6 +78,8 @@ class Checkpoints:
         if self._under_way or self.paused or not state.checked:
             return
         if applied == state.checkpointed and not state.header_due:
+            return
+        if state.starved and now - self._last_at < RETRY_S:
             return
         large = self._unsaved_bytes >= self._due_bytes
         if large or self._waiting or state.header_due or now - self._last_at >= CHECKPOINT_S:

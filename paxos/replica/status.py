@@ -3,16 +3,18 @@
 from typing import Any
 
 from paxos.consensus.membership import Member
-from paxos.consensus.messages import Report
+from paxos.consensus.messages import Report, Room, Usage
 from paxos.consensus.participant import Participant
 
+_ROOM = {Room.LOW: "low", Room.FULL: "full"}
 
-def member_row(paxos: Participant, member: Member) -> dict[str, Any]:
+
+def member_row(paxos: Participant, member: Member, own: Usage) -> dict[str, Any]:
     reachable = paxos.detector.silence_s(member.id) < paxos.timing.patience_s
     report = paxos.detector.reports.get(member.id)
     last = report or Report()
     if member.id == paxos.id:
-        last = Report(paxos.applied, leased=paxos.reads.leased())
+        last = Report(paxos.applied, leased=paxos.reads.leased(), usage=own)
     return {
         "name": member.name,
         "id": member.id,
@@ -23,4 +25,9 @@ def member_row(paxos: Participant, member: Member) -> dict[str, Any]:
         "applied": last.released,
         "local_reads": last.leased and (reachable or member.id == paxos.id),
         "supports": report.version if report else None,
+        "disk": last.usage and _disk(last.usage),
     }
+
+
+def _disk(usage: Usage) -> dict[str, Any]:
+    return usage._asdict() | {"room": _ROOM.get(usage.room, "ample")}

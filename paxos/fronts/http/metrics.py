@@ -29,6 +29,12 @@ _COUNTERS = {
     "peer_messages": "Messages sent to other nodes.",
     "slots_fetched": "Slots fetched while catching up.",
     "snapshots_installed": "Snapshots installed while catching up.",
+    "rewrites": "Times that the state file was rewritten to give space back.",
+}
+_DISK = {
+    "disk_free_bytes": ("Free space on the data folder's volume.", "free_bytes"),
+    "state_file_bytes": ("The size of the state file.", "file_bytes"),
+    "state_used_bytes": ("The part of the state file that holds data.", "used_bytes"),
 }
 
 
@@ -89,6 +95,11 @@ class Metrics(Collector):
         """Why this node cannot do its job, if it cannot."""
         return self._absence() if self._group is None else self._group.health()
 
+    def warnings(self) -> dict[str, str]:
+        """What needs attention although the node can serve, as fields for /health."""
+        warning = self._group and self._group.warning()
+        return {"warning": warning} if warning else {}
+
     def status(self) -> dict[str, Any]:
         """What `paxos status --json` prints, with lags, elections and recent samples."""
         group, now = self._group, self._clock.now()
@@ -139,3 +150,21 @@ class Metrics(Collector):
             for member, value in {each["name"]: each[field] for each in status["members"]}.items():
                 family.add_metric([member], value)
             yield family
+        yield from _disk_gauges(status)
+
+
+def _disk_gauges(status: dict[str, Any]) -> Iterator[core.Metric]:
+    if status["keys"] is not None:
+        yield core.GaugeMetricFamily("paxos_keys", "Documents in the store.", status["keys"])
+    if disk := {each["name"]: each["disk"] for each in status["members"]}.get(status["node"]):
+        for name, (meaning, field) in _DISK.items():
+            yield core.GaugeMetricFamily(f"paxos_{name}", meaning, disk[field])
+        for name, meaning, value in (
+            ("low", "1 if this node's disk is nearly full, or full.", disk["room"] != "ample"),
+            (
+                "full",
+                "1 if this node's disk makes the cluster refuse data.",
+                disk["room"] == "full",
+            ),
+        ):
+            yield core.GaugeMetricFamily(f"paxos_disk_{name}", meaning, value)
