@@ -14,7 +14,7 @@ from paxos.replica.applier import Applier
 from paxos.replica.checkpoints import Checkpoints
 from paxos.replica.routing import Router
 from paxos.replica.turn import Turn
-from paxos.storage.state import BadSnapshot, Install
+from paxos.storage.state import BadSnapshot, Install, NoRoom
 
 CHUNKS_IN_FLIGHT = 4
 MAX_PATIENCE_FACTOR = 16
@@ -165,7 +165,7 @@ class CatchUp:
         if source != self._source or self._transfer:
             return
         member = self._paxos.membership.get(source)
-        if trimmed.first != self._wanted():
+        if trimmed.first != self._wanted() or self._checkpoints.cramped:
             self._source = ""
         elif self._paxos.me.type != "witness" and self._is_witness(source):
             self._give_up_on_source()
@@ -205,11 +205,17 @@ class CatchUp:
                 return
             # Nothing may be applied from here on, or the snapshot would take the state back.
             transfer.ended = self._checkpoints.paused = True
-            transfer.install.finish(partial(self._turn.run, self._installed, transfer, chunk.slot))
-        except BadSnapshot as error:
-            self._logger.warn("Dropped a snapshot: {error}", error=error)
-            transfer.ended = self._checkpoints.paused = False
-            self._give_up_on_source()
+            transfer.install.finish(
+                partial(self._turn.run, self._installed, transfer, chunk.slot),
+                partial(self._turn.run, self._drop, transfer, "the disk has no room for it"),
+            )
+        except (BadSnapshot, NoRoom) as error:
+            self._drop(transfer, error)
+
+    def _drop(self, transfer: _Transfer, error: object) -> None:
+        self._logger.warn("Dropped a snapshot: {error}", error=error)
+        transfer.ended = self._checkpoints.paused = False
+        self._give_up_on_source()
 
     def _installed(self, transfer: _Transfer, slot: int) -> None:
         if transfer is not self._transfer:

@@ -25,6 +25,7 @@ from paxos.replica.checkpoints import Checkpoints
 from paxos.replica.divergence import DivergenceCheck
 from paxos.replica.routing import Router
 from paxos.replica.scrubber import keep_scrubbing
+from paxos.replica.space import Space
 from paxos.replica.status import member_row
 from paxos.replica.strangers import is_plausible
 from paxos.replica.turn import Observer, Peers, Turn
@@ -88,6 +89,7 @@ class Replica:
         self.checkpoints = checkpoints = Checkpoints(
             paxos, log, executor, server.pinned, turn, random
         )
+        self.space = Space(paxos, executor, log, checkpoints, turn, logger)
         self._batcher = batcher = Batcher(executor, checkpoints, turn, random)
         self.router = Router(paxos, batcher, turn)
         self._applier = applier = Applier(
@@ -177,7 +179,11 @@ class Replica:
             "cluster_id": self.origin.cluster_id,
             "version": self.paxos.membership.version,
             "settled": self.admission.settled,
-            "members": [member_row(self.paxos, member) for member in self.admission.shown()],
+            "members": [
+                member_row(self.paxos, m, self.space.usage) for m in self.admission.shown()
+            ],
+            "keys": self.space.keys,
+            "warning": self.space.warning(),
         }
 
     # Messages. `net/roles.py` picks the handler, and most go straight to the participant.
@@ -239,6 +245,7 @@ class Replica:
             digests=self.divergence.digests(),
             verdict=self.divergence.verdict(asker),
             version=self.executor.newest,
+            usage=self.space.usage,
         )
 
     def touched_by(self, value: bytes) -> set[str] | None:
@@ -316,6 +323,7 @@ class Replica:
         for part in (self._batcher, self.router, self.catch_up, self.catch_up_server):
             part.tick()
         self.divergence.judge()
+        self.space.tick()
         self.checkpoints.tick()
         self.log.tick()
 

@@ -23,6 +23,7 @@ _STATUS = {
     errors.Compacted: 410,
     errors.Unavailable: 503,
     errors.OutcomeUnknown: 504,
+    errors.NoSpace: 507,
 }
 # Whatever a document holds, a browser will not run it, frame it or hand it to another site.
 _INERT = {
@@ -82,7 +83,7 @@ class Site:
             if trouble := self._metrics.trouble():
                 await request.reply_json({"healthy": False, "error": trouble}, 503)
             else:
-                await request.reply_json({"healthy": True})
+                await request.reply_json({"healthy": True} | self._metrics.warnings())
         elif path == "/metrics":
             await request.reply(generate_latest(self._metrics), CONTENT_TYPE_LATEST)
         elif path == "/status":

@@ -19,7 +19,7 @@ from paxos.formats.client import ALIVE, VERSION, WELCOME, opening, with_items
 from paxos.formats.frames import FrameError, pack, proved, unpack
 from paxos.fronts.native.scheduler import Scheduler
 from paxos.fronts.native.screening import Screen, Screened
-from paxos.group.caller import ReadBatch
+from paxos.group.caller import Gate, ReadBatch
 from paxos.group.group import Group
 from paxos.host import Worker
 from paxos.machine.base import NotYet
@@ -52,6 +52,7 @@ class ClientProtocol(FramedProtocol):
         self._held: bytes | None = None  # a frame that is not yet taken on
         self._screened: Screened | None = None
         self._screening = False
+        self._room: Gate | None = None  # that the held frame was screened with
         self._spoke = False  # since the last tick
         self.ready: deque[ReadBatch] = deque()  # reads that may be answered now
         self._owed = 0  # requests taken on and unanswered, long polls included
@@ -137,16 +138,17 @@ class ClientProtocol(FramedProtocol):
                 self.resume_reading()
 
     def _take(self, payload: bytes, screen: Screen, now: float) -> None:
-        screened = self._screened
-        if screened is None:
-            gate = self._group.version_gate()
+        screened, room = self._screened, self._group.space_gate
+        if screened is None or (room and not self._room):  # A disk may fill while a frame waits.
+            gate, self._room = self._group.version_gate(), room
             if len(payload) > LARGE_FRAME_BYTES:
                 self._screening = True
-                self._worker.run(partial(screen.check, payload, gate), self._screened_on_worker)
+                check = partial(screen.check, payload, gate, room)
+                self._worker.run(check, self._screened_on_worker)
                 return
-            screened = self._screened = screen.check(payload, gate)
+            screened = self._screened = screen.check(payload, gate, room)
         kind, head, passed = screened.kind, screened.head, screened.passed
-        if kind == "write" and passed and not self._group.admit(self):
+        if kind == "write" and (passed or self._room) and not self._group.admit(self):
             return
         self._held = self._screened = None
         if rejected := screened.rejected:

@@ -1,12 +1,13 @@
 """Everything that can be decided about a frame from its text alone, so on any thread."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from attrs import define
 
 from paxos import limits
-from paxos.errors import Forbidden
+from paxos.errors import Forbidden, PaxosError
 from paxos.formats.client import REGISTRATION, parse_request
 from paxos.formats.frames import FrameError, pack
 from paxos.fronts.permissions import check_admin, check_command, check_query, check_writer
@@ -37,7 +38,8 @@ class Screen:
         self._check_command = check_command(machine, permit)
         self._weight = machine.weight
 
-    def check(self, payload: bytes, gate: Gate | None = None) -> Screened:
+    def check(self, payload: bytes, gate: Gate | None = None, room: Gate | None = None) -> Screened:
+        """Every request must pass `gate`, and every command `room` too."""
         try:
             message = parse_request(payload)
         except FrameError as error:
@@ -46,6 +48,7 @@ class Screen:
         if kind == "read":
             return _sift(kind, head, message[2], self._check_query, gate)
         if kind == "write":
+            gate = partial(_both, gate, room) if gate and room else gate or room
             screened = _sift(kind, head, message[3], self._check_command, gate)
             screened.passed = entries = self._divide(payload, screened.passed)
             if entries and (screened.rejected or len(entries) > 1):
@@ -91,6 +94,10 @@ class Screen:
         if run:
             entries.append(Submission(payload, run, total))
         return entries
+
+
+def _both(first: Gate, second: Gate, request: Any) -> PaxosError | None:
+    return first(request) or second(request)
 
 
 def _sift(
