@@ -11,7 +11,7 @@ from paxos.storage.log import AcceptorLog
 CHECKPOINT_S = 5.0
 # With this much waiting for the disk, the replica takes in no more until it has drained.
 CONGESTED_BYTES = 32 * 2**20
-TIGHT_SHARE = 8  # On a full disk both sizes are this much less, so a checkpoint needs less room.
+TIGHT_SHARE = 8  # On a full disk checkpoints are this much smaller and sooner, to need less room.
 RETRY_S = 1.0  # after a checkpoint that found the disk full
 
 
@@ -82,7 +82,8 @@ class Checkpoints:
         if state.starved and now - self._last_at < RETRY_S:
             return
         large = self._unsaved_bytes >= self._due_bytes
-        if large or self._waiting or state.header_due or now - self._last_at >= CHECKPOINT_S:
+        late = now - self._last_at >= (CHECKPOINT_S / TIGHT_SHARE if self.tight else CHECKPOINT_S)
+        if large or late or self._waiting or state.header_due:
             self.applied_bytes, self._last_at, self._under_way = 0, now, True
             # Replicas that all checkpoint at once make one long pause for the writers.
             self._due_bytes = state.tuning.checkpoint_bytes * self._random.uniform(0.8, 1.2)

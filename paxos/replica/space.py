@@ -40,10 +40,10 @@ class Space:
         self.on_refusal: Callable[[str], object] = lambda reason: None
         self._free_before: dict[Snapshot, int] = {}
         self._churns: deque[tuple[float, int]] = deque()  # When, and how many bytes.
-        self._slot = self._state.checkpointed
+        self._slot, self._needed_bytes = self._state.checkpointed, 0
         self._cramped_until, self._wanted_bytes = -inf, 0
         self._rewrite_at = self._failed_at = self._filled_at = -inf
-        self._filling = False
+        self._filling = self._closing = False
 
     @property
     def keys(self) -> int | None:
@@ -60,9 +60,7 @@ class Space:
     def tick(self) -> None:
         state, volume = self._state, self._disk.volume()
         margin = min(limits.DISK_MARGIN_BYTES, volume.total // 4)
-        free = volume.free - state.unsaved_bytes
-        # The log cannot use the state's free pages, so some of the margin must be truly free.
-        room = min(free + state.reusable_bytes - margin, free - margin // 4)
+        room = self._room(volume, margin)
         self._checkpoints.cramped = self._cramped(volume)
         self._judge(volume, room, margin)
         self._checkpoints.tight = self.usage.room == Room.FULL
@@ -82,6 +80,19 @@ class Space:
         if refusal != self.refusal:
             self.refusal = refusal
             self.on_refusal(refusal)
+
+    def _room(self, volume: Volume, margin: int) -> int:
+        """How much more data fits before growth is refused."""
+        state = self._state
+        # Pages that were free as the file grew are those that checkpoints need to work in.
+        if state.sizes.file > self.usage.file_bytes > 0 and self.usage.room != Room.FULL:
+            self._needed_bytes = min(state.reusable_bytes, margin // 2)
+        in_file = max(state.reusable_bytes - self._needed_bytes, 0) - state.unsaved_bytes
+        # The log cannot use those pages, so some of the margin must lie outside the file.
+        outside = volume.free + volume.reserved + min(in_file, 0) - margin // 4
+        if (state.rewriting or self._closing) and self.usage.room != Room.FULL:
+            return outside  # The second file is no reason to refuse, since one will soon go.
+        return min(volume.free + in_file - margin, outside)
 
     def _cramped(self, volume: Volume) -> bool:
         """Whether a snapshot has just failed to fit, and would again."""
@@ -137,16 +148,17 @@ class Space:
         slack, unused = 4 * state.tuning.checkpoint_bytes, file - used
         # The copy needs its size, and the node needs room to work meanwhile.
         spare = volume.free - state.unsaved_bytes - used - used // 8
+        reserved = max(volume.reserved - LOG_SHARE_BYTES, 0)
         if min(state.pinned_bytes, unused) > max(used // 4, slack):
             # The reader keeps the old file to itself, and that stops growing.
             due = spare > margin + margin // 2
         elif now < self._rewrite_at:
             due = False
         elif self.usage.room == Room.FULL:
-            spare += max(volume.reserved - LOG_SHARE_BYTES, 0)
-            due = unused > max(used // 8, slack // 8) and spare > MIB and not state.starved
+            due = unused > max(used, slack) // 8 and spare + reserved > MIB and not state.starved
         else:
-            due = unused > max(used // 2, slack) + working and spare > margin // 2
+            fits = spare + reserved > min(margin // 2, used + MIB)
+            due = unused > max(used // 2, slack) + working and fits
         if due:
             state.rewrite(lambda error: self._rewritten(error, file, now))
 
@@ -168,8 +180,13 @@ class Space:
             self._logger.warn("Could not rewrite the state file: {error}", error=error)
         else:
             self._turn.counters["rewrites"] += 1
+            self._closing = True  # The worker has yet to close the old file.
+            self._state.in_background(lambda: None, self._closed)
             sizes = {"old": before // MIB, "new": self._state.sizes.file // MIB}
             self._logger.info("Rewrote the state file: {old} MiB became {new} MiB", **sizes)
+
+    def _closed(self) -> None:
+        self._closing = False
 
     def _fill_reserve(self, volume: Volume, margin: int) -> None:
         """A small state needs little room to delete in, so the reserve grows with it."""
@@ -177,7 +194,7 @@ class Space:
         wanted = min(wanted, limits.DISK_RESERVE_BYTES, volume.total // 16)
         missing, now = wanted - volume.reserved, self._turn.now()
         idle = not self._filling and now > self._filled_at + 1 and not self._state.starved
-        if idle and 0 < missing < volume.free - margin // 2:
+        if idle and 0 < missing < volume.free - margin // 4:
             self._filling = True
             self._state.in_background(lambda: self._disk.reserve(wanted), self._filled)
 
