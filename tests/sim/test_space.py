@@ -2,7 +2,7 @@
 
 import pytest
 
-from paxos import NoSpace, OutcomeUnknown
+from paxos import NoSpace, OutcomeUnknown, limits
 from paxos.client.operation import Write
 from paxos.consensus.messages import Accepted, Chunk
 from paxos.limits import MIB
@@ -76,6 +76,26 @@ def test_a_write_that_may_have_been_applied_is_not_said_to_be_refused():
         with pytest.raises(OutcomeUnknown, match="the disk of c is full"):
             cluster.finish(saving)
         assert cluster.finish(db.read("k")).value == "new"
+
+
+def test_a_write_that_was_waiting_its_turn_is_refused_and_holds_up_no_other(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_NODE_REQUESTS", 1)
+    with Cluster(3) as cluster:
+        a, _, _ = cluster.form()
+        clients = [cluster.client("a") for _ in range(3)]
+        for db in clients:
+            cluster.finish(db.save("k", 0))
+        replies = cluster.mail.hold(Accepted, to="a")
+        first = clients[0].save("first", 1)
+        cluster.wait(lambda: replies.caught)
+        second, third = clients[1].save("second", 2), clients[2].delete("k")
+        cluster.wait(lambda: len(a._node.group._writes._queue) == 2)
+        fill(cluster, "a")
+        replies.release()
+        cluster.finish(first)
+        with pytest.raises(NoSpace):
+            cluster.finish(second)
+        cluster.finish(third)
 
 
 def test_a_full_member_that_is_down_refuses_nothing():
