@@ -19,7 +19,7 @@ _EDITS = (  # An @ stands for the old text.
     ),
     # One more field in a message, in a report and in a greeting.
     ("consensus/messages.py", "    roster: tuple[str, ...]\n", "@    extra: int = 7\n"),
-    ("consensus/messages.py", "that it supports\n", "@    extra: int = 7\n"),
+    ("consensus/messages.py", "\n\n@frozen\nclass Grant(", "    extra: int = 7\n@"),
     ("formats/greeting.py", "# of the cluster versions\n", "@    extra: int = 7\n"),
     # A renamed message, and a new one that goes out at each tick.
     ("consensus/messages.py", "# Election\n", "Accept.__name__ = 'Propose'\n"),
