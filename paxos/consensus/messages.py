@@ -146,6 +146,19 @@ class Delays(NamedTuple):
     transfer_s: float = 0.0  # how long values have been under way, while some are coming to it
 
 
+class Room:
+    """How full a node's disk is."""
+
+    AMPLE, LOW, FULL = range(3)
+
+
+class Usage(NamedTuple):
+    room: int = Room.AMPLE
+    free_bytes: int = 0  # on the volume
+    file_bytes: int = 0  # of the state
+    used_bytes: int = 0  # of that file
+
+
 class Report(NamedTuple):
     """What a node says of itself. It travels with each Grant, which spares a message.
 
@@ -168,6 +181,7 @@ class Report(NamedTuple):
     version: int = 1  # the newest cluster version that it supports
     delays: Delays = Delays()
     receiving: bool = False  # a frame from the leader is part of the way in
+    usage: Usage | None = None
 
 
 @frozen
