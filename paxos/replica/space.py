@@ -12,6 +12,8 @@ from paxos.limits import MIB
 from paxos.machine.executor import Executor
 from paxos.replica.checkpoints import Checkpoints
 from paxos.replica.turn import Turn
+from paxos.storage.address_space import map_bytes
+from paxos.storage.lmdb_backend import MAP_BYTES
 from paxos.storage.log import AcceptorLog
 from paxos.storage.reserve import LOG_SHARE_BYTES, Volume
 from paxos.storage.state import Snapshot
@@ -59,6 +61,10 @@ class Space:
 
     def tick(self) -> None:
         state, volume = self._state, self._disk.volume()
+        most = map_bytes(MAP_BYTES)  # A process with little address space can fill its map first.
+        volume = Volume(
+            min(volume.total, most), min(volume.free, most - state.sizes.file), volume.reserved
+        )
         margin = min(limits.DISK_MARGIN_BYTES, volume.total // 4)
         room = self._room(volume, margin)
         self._checkpoints.cramped = self._cramped(volume)

@@ -113,6 +113,7 @@ class Faults:
         """Deal no more faults, and repair none."""
         self._active = False
         self._cluster.network.loss = 0.0
+        self._cluster.network.rates = {}  # The limits on progress allow no time for transfers.
         self._cluster.mail.rules.clear()
 
     def _strike(self) -> None:
