@@ -258,9 +258,10 @@ class Admission:
             f"with {', '.join(behind)} down or catching up"
         )
 
-    def _lagging(self, membership: Membership, strict: bool) -> list[str]:
+    def _lagging(self, membership: Membership, strict: bool, to_settle: bool = True) -> list[str]:
         slot = max(self._changed_at, self._expected(RECENT_TICKS, syncs=5))
-        return lagging(membership, self._paxos.detector.answering(), slot, strict)
+        reports = self._paxos.detector.answering()
+        return lagging(membership, reports, slot, strict, slot if strict and to_settle else 0)
 
     def _expected(self, ticks: float, syncs: int = 0) -> int:
         """The slot that a peer which keeps up would have reported by now."""
@@ -315,7 +316,7 @@ class Admission:
             larger = membership.with_member(evolve(member, voting=True))
             if not report or report.released < self._expected(0.5):
                 continue
-            if self._differs(member.id) or self._lagging(larger, strict=True):
+            if self._differs(member.id) or self._lagging(larger, True, to_settle=False):
                 continue
             quorate = all(is_majority(answering, each.voters) for each in (membership, larger))
             if quorate and not self._against_growing(len(larger.voters)):

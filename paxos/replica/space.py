@@ -45,7 +45,7 @@ class Space:
         self._slot, self._needed_bytes = self._state.checkpointed, 0
         self._cramped_until, self._wanted_bytes = -inf, 0
         self._rewrite_at = self._failed_at = self._filled_at = -inf
-        self._filling = self._closing = False
+        self._filling = self._closing = self._map_bound = self._starved = False
 
     @property
     def keys(self) -> int | None:
@@ -62,9 +62,9 @@ class Space:
     def tick(self) -> None:
         state, volume = self._state, self._disk.volume()
         most = map_bytes(MAP_BYTES)  # A process with little address space can fill its map first.
-        volume = Volume(
-            min(volume.total, most), min(volume.free, most - state.sizes.file), volume.reserved
-        )
+        free = max(0, min(volume.free, most - state.sizes.file))
+        self._map_bound = free < volume.free
+        volume = Volume(min(volume.total, most), free, volume.reserved)
         margin = min(limits.DISK_MARGIN_BYTES, volume.total // 4)
         room = self._room(volume, margin)
         self._checkpoints.cramped = self._cramped(volume)
@@ -118,11 +118,16 @@ class Space:
         else:
             short = room < low + (leeway if before else 0) or self._checkpoints.cramped
             level = Room.LOW if short else Room.AMPLE
+        if self._state.starved and not self._starved:
+            self._logger.warn("A checkpoint does not fit; deleting may not help, so make room")
+        self._starved = self._state.starved
         self.usage = Usage(level, volume.free, *self._state.sizes)
         if level != before:
             words = {Room.AMPLE: "has room again", Room.LOW: "is nearly full", Room.FULL: "is full"}
             log = self._logger.warn if level else self._logger.info
-            log("The disk {how}: {free} MiB are free", how=words[level], free=volume.free // MIB)
+            what = "address space for the state (ulimit -v)" if self._map_bound else "disk"
+            free = volume.free // MIB
+            log("The {what} {how}: {free} MiB are free", what=what, how=words[level], free=free)
             if level == Room.FULL:
                 self._log.drop_spares()
 

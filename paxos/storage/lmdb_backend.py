@@ -9,6 +9,7 @@ from pathlib import Path
 
 import lmdb
 
+from paxos.limits import DISK_RESERVE_BYTES
 from paxos.storage import pages, reserve
 from paxos.storage.address_space import LEAST_BYTES, map_bytes
 from paxos.storage.backend import Row, Sizes, Stored, tails_of
@@ -42,8 +43,9 @@ def _writing(path: Path) -> Iterator[None]:
     except _BROKEN as error:
         raise _damage(error) from error
     except lmdb.Error as error:  # LMDB reports a write cut short as an I/O error.
-        cut_short = type(error) is lmdb.Error and _free_bytes(path) < _LEAST_FREE_BYTES
-        if cut_short or isinstance(error, lmdb.DiskError):
+        # The log's thread may have given up some of the reserve since then.
+        cut_short = type(error) is lmdb.Error and _free_bytes(path) < 2 * DISK_RESERVE_BYTES
+        if cut_short or isinstance(error, lmdb.DiskError | lmdb.MapFullError):
             raise OSError(errno.ENOSPC, f"cannot write {path}: the disk is full") from error
         raise OSError(f"cannot use {path} ({error}); is the disk full?") from error
 
@@ -88,7 +90,7 @@ class _File:
         self._abort()
         with _writing(self.path):  # LMDB refuses this if it cannot tell which commit is the last.
             self.env.begin().abort()
-        os.truncate(self.path, self.sizes().file)  # No commit uses the pages past its end.
+        self._fit()  # No commit uses the pages past its end.
 
     def tails(self, keys: Iterable[bytes]) -> list[int]:
         with _writing(self.path):
@@ -113,8 +115,16 @@ class _File:
             with _writing(self.path):
                 transaction.commit()
             # If it is short, the next start would wonder. If it is long, a failed commit left that.
+            self._fit()
+
+    def _fit(self) -> None:
+        """A commit that is durable must not seem to have failed for want of room."""
+        try:
             if (size := self.sizes().file) != self.path.stat().st_size:
                 os.truncate(self.path, size)
+        except OSError as error:
+            if not reserve.is_no_room(error):
+                raise
 
     def let_go(self, user: object) -> None:
         self.users.remove(user)

@@ -3,10 +3,11 @@
 import contextlib
 import resource
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from paxos import limits
+from paxos import OutcomeUnknown, Unavailable, limits
 from paxos.errors import StartError
 from paxos.launch import TWISTD
 from paxos.node.allowance import Allowance, cgroup_limits, fit_files, fit_memory
@@ -112,3 +113,19 @@ with Cluster(Path(), 1, twistd=(*TWISTD[:-1], lower + TWISTD[-1])).start() as cl
 
 def test_clients_that_vanish_lose_their_places(tmp_path):
     isolated('python -c "$PROGRAM"', tmp_path, PROGRAM=VANISHING, PYTHONPATH=str(ROOT / "tests"))
+
+
+def test_a_state_that_outgrows_its_map_stops_no_node(make_cluster):
+    cluster, value = make_cluster(1, twistd=limited(resource.RLIMIT_AS, 1 << 30)), bytes(limits.MIB)
+
+    def fill(writer):
+        db = cluster.client(timeout=2.0)
+        with pytest.raises((Unavailable, OutcomeUnknown)):
+            for number in range(100):
+                db.transact(save={f"{writer}/{number}/{part}": value for part in range(4)})
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(fill, range(8)))
+    wait_until(lambda: "address space for the state" in cluster["a"].log, "the warning")
+    cluster["a"].kill()
+    assert next(iter(cluster.start().client().list())).value == value

@@ -9,6 +9,7 @@ from paxos.consensus.messages import (
     Accept,
     ChangeRequest,
     Fetch,
+    Fetched,
     Grant,
     Heartbeat,
     Released,
@@ -16,7 +17,7 @@ from paxos.consensus.messages import (
     Verdict,
 )
 from paxos.sim.cluster import TINY, Cluster
-from support.stories import admit, everyone_reads, story
+from support.stories import admit, everyone_reads, save, story
 
 
 def test_the_revision_never_goes_back_over_a_command_that_touches_no_key():
@@ -196,4 +197,15 @@ def test_a_removal_that_could_not_settle_is_refused_beforehand():
         with pytest.raises(PaxosError, match="too few copies of the data, with c"):
             cluster.finish(cluster.client("a").call(Admin("remove", "b")))
         cluster["c"].start()
+        cluster.finish(cluster.client("a").call(Admin("remove", "b")))
+
+
+def test_a_removal_is_refused_while_a_full_voter_answers_but_is_behind():
+    with story(4, types={"d": "witness"}, clients="ab") as cluster:
+        late = cluster.mail.hold((Accept, Fetched), to="c")
+        save(cluster, "a", "new")
+        cluster.run(1)
+        with pytest.raises(PaxosError, match="too few copies of the data, with c"):
+            cluster.finish(cluster.client("a").call(Admin("remove", "b")))
+        late.release()
         cluster.finish(cluster.client("a").call(Admin("remove", "b")))
