@@ -199,7 +199,7 @@ def test_the_largest_values_pass_and_cause_no_election(site, db):
     assert msgpack.unpackb(fetch(node, "/docs/big/json").body) == ["x" * MAX_HTTP_JSON_BYTES]
     listed = fetch(node, "/docs/?prefix=big/").json["documents"][0]
     assert (listed["size"], "value" in listed) == (MAX_VALUE_BYTES + 5, False)
-    assert db.status()["ballot"] == ballot
+    assert db.status()["ballot"] == ballot, node.log
 
 
 def test_a_value_too_deep_for_json_spoils_no_listing(site, db):
