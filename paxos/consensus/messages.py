@@ -259,7 +259,7 @@ class FetchChunk(Message):
 
 @frozen
 class Chunk(Message):
-    """Part of the state at `slot`. None ends the snapshot."""
+    """Part of the state at `slot`. None ends the snapshot, and slot 0 refuses it."""
 
     transfer: int
     index: int

@@ -198,6 +198,9 @@ class CatchUp:
         transfer = self._transfer
         if not transfer or transfer.ended or chunk.transfer != transfer.id:
             return
+        if not chunk.slot:  # Refused. The link is not to blame, so there is no need to back off.
+            self._patience_factor = 1
+            return
         if chunk.index != transfer.received or chunk.slot <= self._paxos.acceptor.released:
             self._give_up_on_source()
             return

@@ -78,6 +78,8 @@ class CatchUpServer:
     def handle_fetch_chunk(self, learner: str, request: FetchChunk) -> None:
         unfit = self._paxos.me.type == "witness" or self._divergence.objection
         if (unfit and not request.witness) or not self._executor.state.checked:
+            if request.index == 0:
+                self._turn.send((learner,), Chunk(request.transfer, 0, 0, None))
             return
         if request.index == 0:
             self._end_transfer(learner)
