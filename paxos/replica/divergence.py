@@ -188,12 +188,14 @@ class DivergenceCheck:
         )
 
     def _dispute(self) -> str:
-        self._outvoted.clear()
+        # A verdict stands, even if a replica that shared it has since had to take a snapshot.
+        judged, self._outvoted = self._outvoted, set()
         me, doubters = self._paxos.member, []
         for comparisons in (self._effects, self._audits):
             for peer, since in comparisons.differing().items():
                 if member := self._paxos.membership.get(peer):
-                    if self._prevails([self._paxos.id, *comparisons.equal_through(since)]):
+                    group = [self._paxos.id, *comparisons.equal_through(since)]
+                    if peer in judged or self._prevails(group):
                         self._outvoted.add(peer)
                     elif member.voting or not (me and me.voting):  # a newcomer stops no voter
                         doubters.append((peer, since, comparisons is self._audits))

@@ -24,6 +24,7 @@ class Audit:
         self.log: list[bytes] = []  # The released values: slot 1 is at index 0.
         self.cluster_id, self.founded_version = "", 1
         self.membership = Membership(())  # As of the last released slot.
+        self.voters_changed_at = 0
         self.checkpoints: list[tuple[str, dict[bytes, bytes]]] = []  # By whom, and its rows.
         self.differences_expected = False  # Set by whoever makes a replica differ.
         self.suspended = False
@@ -153,6 +154,8 @@ class Audit:
         if is_membership(value):
             earlier, self.membership = self.membership, Membership.decode(value)
             changed = set(earlier.members) ^ set(self.membership.members)
+            if self.membership.voters != earlier.voters:
+                self.voters_changed_at = slot
             if self.membership.version != earlier.version:
                 self._check_version()
             names, votes = {m.name for m in changed}, {m.id for m in changed if m.voting}

@@ -71,7 +71,9 @@ class Operator:
             elif self.confirmed != (voters := cluster.audit.membership.voters):
                 status = host.replica.status()
                 shown = tuple(row["id"] for row in status["members"] if row["voting"])
-                if shown == voters and status["settled"] and not host.replica.absence:
+                # One that has missed both a promotion and its undoing shows the same voters.
+                current = host.paxos.applied >= cluster.audit.voters_changed_at
+                if shown == voters and current and status["settled"] and not host.replica.absence:
                     self.confirmed = voters
                     self.on_change()
 
