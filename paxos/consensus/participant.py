@@ -348,7 +348,7 @@ class Participant:
             return False
         if ballot != self.election.ballot:
             self._owner.leader_changed(self.election.ballot, ballot)
-        if ballot.node != self.id:
+        if ballot.node != self.id and type(self.role) is not Follower:
             self._step_down()
         self.election.hear_leader(ballot, self._runtime.now())
         return True

@@ -121,9 +121,12 @@ def is_value(value: bytes, knows: Knows, newest: int) -> bool:
 
 def is_entry(encoded: object, knows: Knows) -> bool:
     try:
-        match read_entry(proved(encoded)) if type(encoded) is bytes else None:
-            case WriteFrame(_, bytes(), int(), list(requests)):
-                return all(type(number) is int and knows(each) for number, each in requests)
+        entry = read_entry(proved(encoded)) if type(encoded) is bytes else None
+        if type(entry) is WriteFrame:  # Nearly all are, and a class pattern is slow.
+            _, client_id, lowest, requests = entry
+            shaped = (type(client_id), type(lowest), type(requests)) == (bytes, int, list)
+            return shaped and all(type(number) is int and knows(each) for number, each in requests)
+        match entry:
             case Registration(_, bytes(nonce)):
                 return len(nonce) == NONCE_BYTES
             case Mark(_, token):

@@ -7,6 +7,9 @@ from typing import Any, Union, get_args, get_origin, get_type_hints
 
 Reader = Callable[[Any], Any]  # Returns the value as its type, or raises ValueError or TypeError.
 
+_PLAIN = (bool, bytes, str, int)
+_INT_END = 2**63  # So that adding to one cannot overflow msgpack.
+
 
 def reader(annotation: Any) -> Reader:
     origin, arguments = get_origin(annotation), get_args(annotation)
@@ -26,10 +29,18 @@ def reader(annotation: Any) -> Reader:
 
 def _record(make: Callable[..., Any], annotations: Any, exact: bool) -> Reader:
     """Unless `exact`, extra fields are ignored and missing ones take their defaults."""
-    readers = list(map(reader, annotations))
+    # Nearly every field is one of these, and is passed without a call.
+    plan = [(each if each in _PLAIN else None, reader(each)) for each in annotations]
 
     def read(value: Any) -> Any:
-        return make(*[each(field) for each, field in zip(readers, _sequence(value), strict=exact)])
+        if type(value) is not tuple or (exact and len(value) != len(plan)):
+            raise ValueError("expected a record")
+        fields = list(value[: len(plan)])
+        for index, field in enumerate(fields):
+            kind, each = plan[index]
+            if type(field) is not kind or (kind is int and not 0 <= field < _INT_END):
+                fields[index] = each(field)
+        return make(*fields)
 
     return read
 
@@ -48,6 +59,6 @@ _SIMPLE = {
     bool: _exactly(bool),
     bytes: _exactly(bytes),
     str: _exactly(str),
-    int: _exactly(int, range(2**63).__contains__),  # Adding to one cannot overflow msgpack.
+    int: _exactly(int, range(_INT_END).__contains__),
     float: _exactly(float, isfinite),
 }

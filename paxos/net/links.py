@@ -39,15 +39,15 @@ class Link(FramedProtocol):
         self._handlers = self.handlers(replica)
         self._complaint = ""
         self._busy_since = 0.0  # Since when every read has ended within a frame.
-        self._frame_since = 0.0
+        self._frame_since, self._read_bytes = 0.0, 0
         self._silent_ticks = 0
         self._sent = False
 
     def dataReceived(self, data: bytes) -> None:
-        if self._tcp is self.transport:
-            set_buffers(
-                self._tcp, BULK_BYTES if len(data) >= READ_BYTES else READ_BYTES, BULK_BYTES
-            )
+        read_bytes = BULK_BYTES if len(data) >= READ_BYTES else READ_BYTES
+        if read_bytes != self._read_bytes and self._tcp is self.transport:
+            self._read_bytes = read_bytes
+            set_buffers(self._tcp, read_bytes, BULK_BYTES)
         super().dataReceived(data)
         if self._busy_since and not self.unread_bytes:
             self._busy_since = 0.0

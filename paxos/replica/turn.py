@@ -45,9 +45,11 @@ class Turn:
     def run(self, step: Step, *arguments: Any) -> None:
         """Run this step, and all that it leads to. Within a step, it only joins the queue."""
         steps = self._steps
-        steps.append((step, arguments))
-        if not self._busy:
+        if self._busy:
+            steps.append((step, arguments))
+        elif not self.stopped:
             self._busy = True
+            step(*arguments)
             while steps and not self.stopped:
                 step, arguments = steps.popleft()
                 step(*arguments)
