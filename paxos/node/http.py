@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 
 from paxos.documents.store import DocumentStore
 from paxos.errors import Unavailable
-from paxos.fronts.http.channel import Server
 from paxos.fronts.http.documents import Ask
 from paxos.fronts.http.metrics import Metrics
 from paxos.fronts.http.probes import ProbeServer
 from paxos.fronts.http.site import Site
+from paxos.fronts.web.channel import Server
 from paxos.net.tcp import TcpNetwork
 from paxos.node.certificates import CertificateWatch
 from paxos.node.node import Node

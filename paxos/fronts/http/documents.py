@@ -19,9 +19,9 @@ from paxos.client.documents import Document, encode_value
 from paxos.client.operation import Call, Read, Write
 from paxos.client.values import as_record, from_bytes, parse_json, tag, untag, whole_map
 from paxos.errors import Conflict, InvalidRequest, NotFound, PaxosError, Unavailable
-from paxos.fronts.http.channel import JSON, Request, to_json
-from paxos.fronts.http.conditions import require_for_write, wanted_range
-from paxos.fronts.http.syntax import Refusal
+from paxos.fronts.web.channel import JSON, Request, to_json
+from paxos.fronts.web.conditions import require_for_write, wanted_range
+from paxos.fronts.web.syntax import Refusal
 
 T = TypeVar("T")
 Ask = Callable[[Call], Deferred[Any]]  # makes one call through a client in this process

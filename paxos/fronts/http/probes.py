@@ -5,9 +5,9 @@ from functools import partial
 from twisted.internet.defer import Deferred
 
 from paxos import limits
-from paxos.fronts.http.channel import Channel, Refusal, Request, Server
 from paxos.fronts.http.metrics import Metrics
 from paxos.fronts.http.site import Site
+from paxos.fronts.web.channel import Channel, Refusal, Request, Server
 from paxos.host import Clock
 
 

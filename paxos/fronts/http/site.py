@@ -1,17 +1,15 @@
 """Which requests are let in, and what answers each."""
 
-import ipaddress
 from collections.abc import Callable
 from importlib.resources import files
-from urllib.parse import urlsplit
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from paxos import errors
-from paxos.formats.address import parse_address
-from paxos.fronts.http.channel import Refusal, Request
 from paxos.fronts.http.documents import Ask, Documents
 from paxos.fronts.http.metrics import Metrics
+from paxos.fronts.web.channel import Refusal, Request
+from paxos.fronts.web.origins import Origin
 from paxos.tls import Permit, TLSError, permit_of
 
 _STATUS = {
@@ -53,7 +51,7 @@ class Site:
         """`client` raises Unavailable while no data is served, and is None without documents."""
         self._secure, self._metrics, self._client = secure, metrics, client
         self._documents = Documents()
-        self._names = {"localhost", parse_address(address).host.lower()}
+        self._origin = Origin(address, secure)
 
     async def answer(self, request: Request) -> None:
         request.set_headers(_INERT)
@@ -93,21 +91,4 @@ class Site:
             await request.reply(*_STATIC[path])
 
     def _refuse_other_sites(self, request: Request, path: str) -> None:
-        """Any page that a browser shows can reach loopback, and use the browser's certificate."""
-        host, secure = request.header("Host"), self._secure
-        # A site can point its own name at loopback. Under TLS, our certificate lacks that name.
-        if not secure and host is not None and not self._is_local(host):
-            raise Refusal(403, "without TLS, the Host must be localhost or a loopback address")
-        own = f"{'https' if secure else 'http'}://{host}"
-        foreign = request.header("Origin") not in (None, own)
-        foreign |= request.header("Sec-Fetch-Site") not in (None, "none", "same-origin")
-        following_link = path == "/" and request.header("Sec-Fetch-Mode") == "navigate"
-        if foreign and not following_link:
-            raise Refusal(403, "requests made by another site are refused")
-
-    def _is_local(self, host: str) -> bool:
-        try:
-            name = urlsplit(f"//{host}").hostname or ""
-            return name in self._names or ipaddress.ip_address(name).is_loopback
-        except ValueError:
-            return False
+        self._origin.refuse_others(request, linkable=path == "/")

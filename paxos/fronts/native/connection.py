@@ -17,8 +17,8 @@ from paxos import limits
 from paxos.errors import CommandFailed, Forbidden, InvalidRequest, PaxosError, Unavailable
 from paxos.formats.client import ALIVE, VERSION, WELCOME, opening, with_items
 from paxos.formats.frames import FrameError, pack, proved, unpack
-from paxos.fronts.native.scheduler import Scheduler
 from paxos.fronts.native.screening import Screen, Screened
+from paxos.fronts.scheduler import Scheduler
 from paxos.group.caller import Gate, ReadBatch
 from paxos.group.group import Group
 from paxos.host import Worker

@@ -3,7 +3,7 @@ from random import Random
 
 from paxos.fronts.native.connection import ClientProtocol
 from paxos.fronts.native.local import LocalClient
-from paxos.fronts.native.scheduler import Scheduler
+from paxos.fronts.scheduler import Scheduler
 from paxos.group.group import Group
 from paxos.host import Clock, Worker
 from paxos.tls import UNRESTRICTED, Permit
@@ -23,7 +23,7 @@ class ClientServer:
     ) -> None:
         self._clock, self._random = clock, random
         self._local: dict[tuple[Permit, float], LocalClient] = {}
-        scheduler = Scheduler(clock, group.ticker, max_connections, buffer_bytes)
+        self.scheduler = scheduler = Scheduler(clock, group.ticker, max_connections, buffer_bytes)
         self.connections = scheduler.connections
         self.protocol = partial(ClientProtocol, group, worker, scheduler)
 

@@ -18,9 +18,9 @@ from twisted.web import http
 
 from paxos import limits
 from paxos.errors import InvalidRequest
-from paxos.fronts.http import syntax
-from paxos.fronts.http.conditions import is_unchanged
-from paxos.fronts.http.syntax import Refusal as Refusal
+from paxos.fronts.web import syntax
+from paxos.fronts.web.conditions import is_unchanged
+from paxos.fronts.web.syntax import Refusal as Refusal
 from paxos.host import Clock
 from paxos.net.internals import on_bad_request
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from paxos.errors import InvalidRequest
-from paxos.fronts.http.syntax import Refusal
+from paxos.fronts.web.syntax import Refusal
 
 Header = Callable[[str], str | None]  # a request's header, by name
 

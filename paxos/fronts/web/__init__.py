@@ -1,0 +1,1 @@
+"""HTTP itself, for the fronts that speak it."""
