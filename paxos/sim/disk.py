@@ -149,6 +149,10 @@ class View:
         for key in self._keys[bisect_left(self._keys, start) :]:
             yield key, self._rows[key]
 
+    def scan_back(self, stop: bytes) -> Iterator[Row]:
+        for key in reversed(self._keys[: bisect_left(self._keys, stop)]):
+            yield key, self._rows[key]
+
     def keys(self, start: bytes) -> Iterator[bytes]:
         return iter(self._keys[bisect_left(self._keys, start) :])
 

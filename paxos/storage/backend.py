@@ -28,8 +28,11 @@ class View(Protocol):
     def scan(self, start: bytes) -> Iterator[Row]:
         """All rows from `start` on, in key order."""
 
+    def scan_back(self, stop: bytes) -> Iterator[Row]:
+        """All rows below `stop`, the highest first."""
+
     def keys(self, start: bytes) -> Iterator[Stored]:
-        """The keys of those rows."""
+        """The keys from `start` on."""
 
     def tails(self, keys: Iterable[bytes]) -> list[int]:
         """`tails_of` these keys' values, with 0 for a key that is absent."""

@@ -174,6 +174,14 @@ class _View:
         except _BROKEN as error:
             raise _damage(error) from error
 
+    def scan_back(self, stop: bytes) -> Iterator[Row]:
+        try:
+            cursor = self._transaction.cursor()
+            if cursor.prev() if cursor.set_range(stop) else cursor.last():
+                yield from cursor.iterprev()
+        except _BROKEN as error:
+            raise _damage(error) from error
+
     def keys(self, start: bytes) -> Iterator[Stored]:
         try:
             cursor = self._transaction.cursor()

@@ -9,6 +9,7 @@ from paxos.host import Worker
 from paxos.limits import MIB
 from paxos.storage.backend import Backend, Sizes, View, Writer
 from paxos.storage.disk import Damage
+from paxos.storage.layer import Layer
 from paxos.storage.reserve import is_no_room
 from paxos.storage.rewrite import Rewrite
 from paxos.storage.saving import SLICE_WAIT_S, Saving
@@ -16,7 +17,7 @@ from paxos.storage.scrub import check_paths, count_rows, scrub
 from paxos.storage.snapshot import BadSnapshot, Chunk, Snapshot, Tables, next_chunk
 from paxos.storage.stored import MISCOUNTED, Checkpoint, Provenance, commit, write
 from paxos.storage.sums import Sums
-from paxos.storage.table import Layer, Table
+from paxos.storage.table import Table
 from paxos.tuning import PRODUCTION, Tuning
 
 __all__ = ["Backend", "BadSnapshot", "Install", "NoRoom", "Snapshot", "State", "Table"]

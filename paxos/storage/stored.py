@@ -5,9 +5,11 @@ of the key, then a CRC of all three. A damaged key would make its row seem absen
 the keys on either side; the first CRC lets it do so however large their values are.
 """
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from operator import add
+from itertools import islice
+from operator import add, itemgetter, lt
 from struct import Struct
 from typing import NamedTuple
 from zlib import crc32
@@ -19,6 +21,10 @@ from paxos.storage.checksum import INTACT
 from paxos.storage.disk import Damage
 from paxos.storage.sums import Sums
 
+MAX_KEY_BYTES = 510
+END = b"\xff" * (MAX_KEY_BYTES + 1)  # Above every key.
+
+_UNPREFIXED = itemgetter(slice(1, None))
 _CRC, _CRCS = Struct("<I").pack, Struct("<II").pack
 _HEADER_KEY = b"\0"  # Tables are numbered from 1.
 
@@ -95,25 +101,57 @@ class Checkpoint:
             raise Damage(OUT_OF_ORDER)
         return None
 
-    def scan(self, prefix: bytes, start: bytes) -> Iterator[tuple[bytes, bytes]]:
-        """The rows of one table, from `start` on. A scan of all of it ends by adding them up."""
-        previous, total = prefix + start, 0
-        below, _ = self.view.around(previous)
-        if below and _key(below) >= previous:
+    def scan(
+        self,
+        prefix: bytes,
+        start: bytes,
+        stop: bytes = END,
+        reverse: bool = False,
+        values: bool = True,
+    ) -> Iterator[tuple[bytes, bytes]]:
+        """One table's rows from `start` to `stop`. A scan of all of it ends by adding them up.
+
+        Without `values` each is given as empty, and only the keys are checked.
+        """
+        low, high, total = prefix + start, prefix + stop, 0
+        if low >= high:
+            return
+        below, above = self.view.around(high if reverse else low)
+        if (above and _key(above) < high) if reverse else (below and _key(below) >= low):
             raise Damage(OUT_OF_ORDER)
-        for row in self.view.scan(previous):
-            key = bytes(row[0])
-            if key < previous:
-                raise Damage(OUT_OF_ORDER)
-            if key[0] != prefix[0]:
-                _key(row)
+        whole = not start and stop == END
+        for row in self.view.scan_back(high) if reverse else self.view.scan(low):
+            key, stored = bytes(row[0]), row[1]
+            if not low <= key < high:
+                if (_key(row) >= high) == reverse:
+                    raise Damage(OUT_OF_ORDER)
                 break
-            yield key[1:], _value(key, row[1])
-            previous = key
-            if not start:
-                total += int.from_bytes(row[1][-4:], "little")
-        if not start and self.sums is not None and total != self.sums[prefix[0]]:
+            if values:
+                yield key[1:], _value(key, stored)
+            else:
+                yield _key(row)[1:], b""
+            if reverse:
+                high = key
+            else:
+                low = key
+            if whole:
+                total += int.from_bytes(stored[-4:], "little")
+        if whole and self.sums is not None and total != self.sums[prefix[0]]:
             raise Damage(MISCOUNTED)
+
+    def first_keys(self, prefix: bytes, start: bytes, stop: bytes, most: int) -> list[bytes]:
+        """For counting. Only their order is checked, and the checksums where they end.
+
+        A damaged key that keeps its place among the others still counts as one.
+        """
+        low, high = prefix + start, prefix + stop
+        keys = list(map(bytes, islice(self.view.keys(low), most)))
+        if keys and not (low <= keys[0] and all(map(lt, keys, islice(keys, 1, None)))):
+            raise Damage(OUT_OF_ORDER)
+        del keys[bisect_left(keys, high) :]
+        for row in filter(None, self.view.around(keys[-1] + b"\0" if keys else low)):
+            _key(row)
+        return list(map(_UNPREFIXED, keys))
 
 
 def check_row(key: bytes, stored: Stored) -> None:

@@ -1,41 +1,20 @@
 """A sorted map of bytes: recent writes in memory, over the last checkpoint."""
 
-import heapq
-from bisect import bisect_left, insort
+from bisect import bisect_right
 from collections.abc import Iterator
-from itertools import islice
+from functools import partial
+from itertools import filterfalse
+from operator import itemgetter
 
-from paxos.storage.stored import Checkpoint
+from paxos.storage.layer import Layer, Rows, Scan
+from paxos.storage.stored import END, MAX_KEY_BYTES, Checkpoint
 
-MAX_KEY_BYTES = 510
+__all__ = ["MAX_KEY_BYTES", "ROW_OVERHEAD_BYTES", "Table"]
+
 ROW_OVERHEAD_BYTES = 120  # About what Python spends to hold one in memory.
 _PAGE_ROWS = 512
 _PAGE_BYTES = 1 << 18
-
-
-class Layer:
-    """Writes that the checkpoint lacks; None marks a deletion. Sorted only when asked."""
-
-    def __init__(self) -> None:
-        self.rows: dict[bytes, bytes | None] = {}
-        self._order: list[bytes] = []
-
-    def order(self) -> list[bytes]:
-        # Keys never leave `rows`, so those not yet in order are its last.
-        if count := len(self.rows) - len(self._order):
-            new = islice(reversed(self.rows), count)
-            if count < 64:
-                for key in new:
-                    insort(self._order, key)
-            else:
-                self._order += new
-                self._order.sort()
-        return self._order
-
-    def scan(self, start: bytes, rank: int) -> Iterator[tuple[bytes, int, bytes | None]]:
-        order = self.order()
-        for index in range(bisect_left(order, start), len(order)):
-            yield order[index], rank, self.rows[order[index]]
+_COUNT_ROWS = 2048
 
 
 class Table:
@@ -57,9 +36,7 @@ class Table:
 
     def thaw(self, dirty_bytes: int) -> None:
         """The checkpoint failed, so the frozen layer waits for the next."""
-        merged = Layer()
-        merged.rows = self.frozen.rows | self.fresh.rows
-        self.fresh, self.frozen = merged, Layer()
+        self.fresh, self.frozen = Layer(self.frozen.rows | self.fresh.rows), Layer()
         self.dirty_bytes += dirty_bytes
 
     def get(self, key: bytes) -> bytes | None:
@@ -74,53 +51,84 @@ class Table:
         return self.checkpoint.get(self.prefix + key)
 
     def put(self, key: bytes, value: bytes) -> None:
-        if len(key) > MAX_KEY_BYTES:
-            raise ValueError(f"a key of {len(key)} bytes is over the limit of {MAX_KEY_BYTES}")
-        self.dirty_bytes += len(key) + len(value) + ROW_OVERHEAD_BYTES
+        if (size := len(key)) > MAX_KEY_BYTES:
+            raise ValueError(f"a key of {size} bytes is over the limit of {MAX_KEY_BYTES}")
+        self.dirty_bytes += size + len(value) + ROW_OVERHEAD_BYTES
         self.fresh.rows[key] = value
-        self._effects += key, value
+        self.fresh.touched.append(key)
+        self._effects.append(key)
+        self._effects.append(value)
 
     def delete(self, key: bytes) -> None:
-        if len(key) <= MAX_KEY_BYTES:
-            self.dirty_bytes += len(key) + ROW_OVERHEAD_BYTES
+        if (size := len(key)) <= MAX_KEY_BYTES:
+            self.dirty_bytes += size + ROW_OVERHEAD_BYTES
             self.fresh.rows[key] = None
+            self.fresh.touched.append(key)
             self._effects.append(key)
 
-    def scan(self, start: bytes = b"", stop: bytes | None = None) -> Iterator[tuple[bytes, bytes]]:
-        """Rows with start <= key < stop, in order.
+    def scan(self, start: bytes = b"", stop: bytes | None = None, reverse: bool = False) -> Rows:
+        """Rows with start <= key < stop, in ascending order or else in reverse.
 
         It reads ahead a page at a time, so the caller may write meanwhile. Pages depend on the
         rows alone, never on what is checkpointed, so every replica sees the same.
         """
+        return self._paged(start, END if stop is None else stop, reverse, values=True)
+
+    def keys(self, start: bytes = b"", stop: bytes | None = None) -> Iterator[bytes]:
+        """As `scan`, but no value is checked or copied."""
+        rows = self._paged(start, END if stop is None else stop, reverse=False, values=False)
+        return map(itemgetter(0), rows)
+
+    def count(self, start: bytes, stop: bytes | None, most: int) -> tuple[int, bytes | None]:
+        """How many keys the range has, up to `most`, and the next key if there are more."""
+        stop = END if stop is None else stop
+        count, step = 0, 8
+        # Each step starts at a key that is there, so it jumps any run of deleted ones.
+        while first := next(self._merged(start, stop, reverse=False, values=False), None):
+            if count >= most:
+                return count, first[0]
+            step = min(4 * step, _COUNT_ROWS, most - count)
+            keys = self._first_keys(first[0], stop, step)
+            count, start = count + len(keys), keys[-1] + b"\0"
+        return count, None
+
+    def rows_now(self) -> Rows:
+        """All rows, unmoved by later writes. The caller must keep the checkpoint open."""
+        # A new layer knows no jumps, so every stored row is read and they are added up.
+        layer = Layer(self.frozen.rows | self.fresh.rows)
+        return layer.scan(partial(self.checkpoint.scan, self.prefix), False, b"", END)
+
+    def _paged(self, start: bytes, stop: bytes, reverse: bool, values: bool) -> Rows:
         page_rows = 2
         while True:
             page, size = [], 0
-            for row in self._merged(start, stop):
+            for row in self._merged(start, stop, reverse, values):
                 page.append(row)
-                size += len(row[1])
+                if values:
+                    size += len(row[1])
                 if len(page) == page_rows or size >= _PAGE_BYTES:
                     break
             else:
                 yield from page
                 return
             yield from page
-            start, page_rows = page[-1][0] + b"\0", min(4 * page_rows, _PAGE_ROWS)
+            start, stop = (start, row[0]) if reverse else (row[0] + b"\0", stop)
+            page_rows = min(4 * page_rows, _PAGE_ROWS)
 
-    def rows_now(self) -> Iterator[tuple[bytes, bytes]]:
-        """All rows, unmoved by later writes. The caller must keep the checkpoint open."""
-        copy = Table(self.prefix, self.checkpoint, [])
-        copy.fresh.rows, copy.frozen = self.fresh.rows.copy(), self.frozen
-        return copy._merged(b"", None)
+    def _merged(self, start: bytes, stop: bytes, reverse: bool, values: bool) -> Rows:
+        scan: Scan = partial(self.checkpoint.scan, self.prefix, reverse=reverse, values=values)
+        for layer in self.frozen, self.fresh:
+            if layer.rows:
+                scan = partial(layer.scan, scan, reverse)
+        return scan(start, stop)
 
-    def _merged(self, start: bytes, stop: bytes | None) -> Iterator[tuple[bytes, bytes]]:
-        rows = self.checkpoint.scan(self.prefix, start[:MAX_KEY_BYTES])
-        stored = ((key, 2, value) for key, value in rows if key >= start)
-        previous = None
-        for key, _, value in heapq.merge(
-            self.fresh.scan(start, 0), self.frozen.scan(start, 1), stored
-        ):
-            if stop is not None and key >= stop:
-                return
-            if key != previous and value is not None:
-                yield key, value
-            previous = key
+    def _first_keys(self, start: bytes, stop: bytes, most: int) -> list[bytes]:
+        """The first few keys, with no step in Python for each. `start` must be one of them."""
+        keys = self.checkpoint.first_keys(self.prefix, start, stop, most)
+        known = keys[-1] if len(keys) == most else stop  # Past this, some may be missing.
+        for layer in self.frozen, self.fresh:
+            if layer.rows:
+                own = layer.first_keys(start, stop, most)
+                known = min(known, own[-1]) if len(own) == most else known
+                keys = sorted([*filterfalse(layer.rows.__contains__, keys), *own])
+        return keys[: min(most, bisect_right(keys, known))]

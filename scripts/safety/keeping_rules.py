@@ -121,7 +121,7 @@ DIFFERENCES = [
     rule(
         "the digest covers every row written",
         "a_replica_that_differs_stops_within_a_second_and_is_mended",
-        ("paxos/storage/table.py", "self._effects += key, value", "pass"),
+        ("paxos/storage/table.py", "self._effects.append(value)", "pass"),
     ),
     rule(
         "a replica in dispute answers nothing",
@@ -191,6 +191,6 @@ DIFFERENCES = [
     rule(
         "a snapshot adds up its rows",
         "a_donor_does_not_pass_on_a_state_that_lacks_a_row",
-        ("paxos/storage/stored.py", "if not start and self.sums is not None and", "if False and"),
+        ("paxos/storage/stored.py", "if whole and self.sums is not None and", "if False and"),
     ),
 ]

@@ -146,8 +146,28 @@ def test_a_flipped_bit_in_a_row_is_never_served_nor_taken_for_absence(reopen, tm
         with pytest.raises(Damage):
             list(reopen().table("t").scan(b"key-017", b"key-018"))
         with pytest.raises(Damage):
+            list(reopen().table("t").scan(b"key-017", b"key-018", reverse=True))
+        with pytest.raises(Damage):
             chunks_of(reopen())
         reopen.close()
+
+
+def test_a_key_damaged_while_open_is_never_listed_and_never_miscounted(reopen, tmp_path):
+    table = fill(reopen(), b"value", 1).table("t")
+    with open(tmp_path / "a" / "state.mdb", "r+b") as file, mmap.mmap(file.fileno(), 0) as data:
+        start = data.find(b"\1key-017value-017")
+        for bit in range(8 * len(b"\1key-017")):
+            data[start + bit // 8] ^= 1 << bit % 8
+            for low, high in (17, 18), (10, 18), (17, 30), (0, 35):
+                span = b"key-%03d" % low, b"key-%03d" % high
+                for read in table.keys(*span), table.scan(*span), table.scan(*span, reverse=True):
+                    with pytest.raises(Damage):
+                        list(read)
+                with contextlib.suppress(Damage):
+                    assert table.count(*span, 99) == (high - low, None)
+            with pytest.raises(Damage):
+                table.count(b"", None, 17)
+            data[start + bit // 8] ^= 1 << bit % 8
 
 
 @pytest.mark.parametrize("kept", [100, 4096, 8192, 20_000, -4096])
