@@ -182,6 +182,7 @@ class Report(NamedTuple):
     delays: Delays = Delays()
     receiving: bool = False  # a frame from the leader is part of the way in
     usage: Usage | None = None
+    won: tuple[int, float] | None = None  # its latest round as leader, and how long ago that began
 
 
 @frozen

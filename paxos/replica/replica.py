@@ -1,6 +1,5 @@
 """The replica: it builds its parts, joins them to the participant, and ticks them."""
 
-from collections import deque
 from collections.abc import Callable, Collection
 from functools import partial
 from random import Random
@@ -29,7 +28,7 @@ from paxos.replica.lease_limit import LeaseLimit, Record
 from paxos.replica.routing import Router
 from paxos.replica.scrubber import keep_scrubbing
 from paxos.replica.space import Space
-from paxos.replica.status import member_row
+from paxos.replica.status import Elections, member_row
 from paxos.replica.strangers import is_plausible
 from paxos.replica.turn import Observer, Peers, Turn
 from paxos.storage.log import AcceptorLog
@@ -72,7 +71,7 @@ class Replica:
         turn.on_propose, turn.on_flush = self._propose, self._flush
         executor.on_due_failed = self._due_failed
         self.clock, self.counters = clock, turn.counters
-        self.elections: deque[dict[str, Any]] = deque(maxlen=20)
+        self.elections = Elections(self.id, turn.now)
         self.stopping = self._was_leased = False
         self._put_off_bytes = 0  # of the Accepts whose news is yet to be acted on
 
@@ -235,6 +234,8 @@ class Replica:
     def handle_grant(self, voter: str, grant: Grant) -> None:
         if (asked_at := self.paxos.coordinator.asked_at(grant.tag)) is not None:
             self._meter.round_trip(voter, self.turn.now() - asked_at)
+        if won := grant.report.won:
+            self.elections.hear(voter, *won)
         self.divergence.handle_report(voter, grant.report)
         if voter not in self.divergence.forked:
             self.paxos.handle_grant(voter, grant)
@@ -276,7 +277,7 @@ class Replica:
         member = self.paxos.membership.get(new.node)
         name = member.name if member else new.node
         self.counters["elections"] += new.node != old.node
-        self.elections.append({"leader": name, "ballot": new.round, "at": self.turn.now()})
+        self.elections.add(new, name)
         self._logger.info("{name} leads, with ballot {round}", name=name, round=new.round)
         self.router.resubmit()
 
@@ -292,6 +293,7 @@ class Replica:
             delays=self._meter.own,
             receiving=self._arrivals.receiving,
             usage=self.space.usage,
+            won=self.elections.won(),
         )
 
     def touched_by(self, value: bytes) -> set[str] | None:

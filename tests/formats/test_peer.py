@@ -30,9 +30,10 @@ REPORT = m.Report(
     delays=m.Delays(round_trip_s=0.1, sync_s=0.2, transfer_s=0.3),
     receiving=True,
     usage=m.Usage(room=2, free_bytes=11, file_bytes=12, used_bytes=13),
+    won=(14, 0.4),
 )
 REPORTED = (1, 2, "a", True, False, True, 3, 4, 5, 6, (7, 8, 9, False, ((1, 2),)), 2, 10)
-REPORTED += ((0.1, 0.2, 0.3), True, (2, 11, 12, 13))
+REPORTED += ((0.1, 0.2, 0.3), True, (2, 11, 12, 13), (14, 0.4))
 VOTES = ((5, OLD, b"v"),)
 # Fields are named, so that moving one in its class fails here. Only ever add to a line's end.
 PINNED = [

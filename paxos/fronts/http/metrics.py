@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Iterator, Sized
 from itertools import accumulate
+from math import inf
 from typing import Any
 
 from prometheus_client import ProcessCollector, core
@@ -46,10 +47,13 @@ class Histogram:
         self._counts = [0] * (len(BOUNDS_S) + 1)
         self._sampled = list(self._counts)
         self._sum_s = 0.0
+        self._ceiling_s = BOUNDS_S[-1]  # of the last bucket, since the last sample
 
     def observe(self, took_s: float, count: int = 1) -> None:
         self._counts[bisect_left(BOUNDS_S, took_s)] += count
         self._sum_s += took_s * count
+        if took_s > self._ceiling_s:
+            self._ceiling_s = took_s
 
     def family(self, name: str, meaning: str) -> core.Metric:
         buckets = zip([*map(str, BOUNDS_S), "+Inf"], accumulate(self._counts), strict=True)
@@ -60,10 +64,10 @@ class Histogram:
         new = [now - then for now, then in zip(self._counts, self._sampled, strict=True)]
         self._sampled = list(self._counts)
         *running, total = accumulate(new)
+        bounds_s, self._ceiling_s = [*BOUNDS_S, self._ceiling_s], BOUNDS_S[-1]
 
         def percentile_ms(share: float) -> float | None:
-            bucket = min(bisect_left(running, total * share), len(BOUNDS_S) - 1)
-            return round(BOUNDS_S[bucket] * 1000, 3) if total else None
+            return round(bounds_s[bisect_left(running, total * share)] * 1000, 3) if total else None
 
         rate = round(total / elapsed_s, 1)
         return {"per_s": rate, "p50_ms": percentile_ms(0.5), "p99_ms": percentile_ms(0.99)}
@@ -90,7 +94,8 @@ class Metrics(Collector):
     def _sample(self) -> None:
         now = self._clock.now()
         elapsed_s, self._sampled_at = now - self._sampled_at, now
-        self._samples.append({kind: h.sample(elapsed_s) for kind, h in self._histograms.items()})
+        sample = {kind: each.sample(elapsed_s) for kind, each in self._histograms.items()}
+        self._samples.append({"at": round(now, 3), **sample})
         self._clock.call_later(SAMPLE_S, self._sample)
 
     def trouble(self) -> str | None:
@@ -104,20 +109,17 @@ class Metrics(Collector):
         warning = self._group and self._group.warning()
         return {"warning": warning} if warning else {}
 
-    def status(self) -> dict[str, Any]:
-        """What `paxos status --json` prints, with lags, elections and recent samples."""
+    def status(self, within_s: float = inf) -> dict[str, Any]:
+        """What `paxos status --json` prints, with lags, elections and the samples of late."""
         group, now = self._group, self._clock.now()
         status = group.status() if group else {"leader": None, "members": []}
-        furthest = max((member["applied"] for member in status["members"]), default=0)
         return status | {
             "node": self._name,
             "trouble": self.trouble(),
-            "members": [each | {"lag": furthest - each["applied"]} for each in status["members"]],
-            "elections": [
-                {"leader": each["leader"], "ballot": each["ballot"], "ago_s": now - each["at"]}
-                for each in (group.elections if group else ())
-            ],
-            "samples": list(self._samples),
+            "members": _with_lags(status["members"]),
+            "elections": group.elections.rows() if group else [],
+            "now": round(now, 3),
+            "samples": [each for each in self._samples if now - each["at"] <= within_s],
         }
 
     def collect(self) -> Iterator[core.Metric]:
@@ -154,9 +156,22 @@ class Metrics(Collector):
             family = core.GaugeMetricFamily(f"paxos_member_{name}", meaning, labels=["member"])
             # While a lost disk is replaced, two members share a name. The newer one is last.
             for member, value in {each["name"]: each[field] for each in status["members"]}.items():
-                family.add_metric([member], value)
+                if value is not None:
+                    family.add_metric([member], value)
             yield family
         yield from _disk_gauges(status)
+
+
+def _with_lags(members: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Only a majority of the voters is sure to include one that knows how far the log goes."""
+    voters = [each["reachable"] for each in members if each["voting"]]
+    furthest = max((each["applied"] or 0 for each in members), default=0)
+    known = 2 * sum(voters) > len(voters)
+    return [
+        each
+        | {"lag": furthest - each["applied"] if known and each["applied"] is not None else None}
+        for each in members
+    ]
 
 
 def _disk_gauges(status: dict[str, Any]) -> Iterator[core.Metric]:
