@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from random import SystemRandom
 from typing import TYPE_CHECKING, Any, cast
 
@@ -13,6 +13,7 @@ from paxos.client.link import Connect
 from paxos.client.names import ConnectTo, Names
 from paxos.client.operation import Admin, Read, Steps, Write, operation
 from paxos.client.renewal import end_all
+from paxos.client.stored import OwnCodec
 from paxos.errors import InvalidRequest
 from paxos.formats.address import DEFAULT_NODES, parse_addresses
 from paxos.host import Clock
@@ -26,17 +27,29 @@ class BaseClient(Documents, Coordination):
 
     def __init__(
         self,
-        nodes: str | Iterable[str] = DEFAULT_NODES,
+        nodes: str | Iterable[str] | None = None,
         timeout: float = 5.0,
         tls_dir: str | os.PathLike[str] | None = None,
+        *,
+        encode: Callable[[Any], object] | None = None,
+        decode: Callable[[Any], object] | None = None,
     ) -> None:
-        """`nodes` is "HOST:PORT,...": any one is enough. `timeout` is in seconds, for each call."""
+        """`nodes` is "HOST:PORT,...": any one is enough. `timeout` is in seconds, for each call.
+
+        Without `nodes`, it takes PAXOS_NODES and PAXOS_TLS_DIR, or else the nodes of `paxos dev`.
+        `encode` turns each value into one that msgpack can hold, and `decode` turns it back.
+        """
+        source = "nodes"
+        if nodes is None and (nodes := os.environ.get("PAXOS_NODES") or None):
+            source, tls_dir = "PAXOS_NODES", tls_dir or os.environ.get("PAXOS_TLS_DIR") or None
         try:
-            self._addresses = parse_addresses(nodes)
+            self._addresses = parse_addresses(DEFAULT_NODES if nodes is None else nodes)
         except (ValueError, TypeError, AttributeError) as error:
-            raise InvalidRequest(f"bad nodes: {error}") from None
+            raise InvalidRequest(f"bad {source}: {error}") from None
         if not isinstance(timeout, int | float) or not timeout > 0:
             raise InvalidRequest(f"timeout is a positive number of seconds, not {timeout!r}")
+        if encode is not None or decode is not None:
+            self._codec = OwnCodec(encode, decode)
         self.timeout = timeout
         self.random = SystemRandom()  # has no state for a forked child to share
         self._credentials = None if tls_dir is None else _load_credentials(tls_dir)
@@ -80,6 +93,7 @@ class BaseClient(Documents, Coordination):
 
     @operation
     def admin(self, verb: str, argument: object = None) -> Steps[Any]:
+        """Ask a node for something that concerns the cluster, such as a change of members."""
         if not isinstance(verb, str):
             raise InvalidRequest(f"an admin verb is text, not {verb!r}")
         return (yield Admin(verb, argument))

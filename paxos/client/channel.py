@@ -59,6 +59,8 @@ class Channel:
         except PaxosError as error:
             return error, None
         while self._outcome is None:
+            if call.until.is_set:
+                self.core.withdraw(call)
             if self.abandoned:
                 self.core.close()
             elif self._soon:

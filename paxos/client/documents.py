@@ -1,22 +1,25 @@
-"""Documents, transactions, watches and logs: the operations that all three clients share."""
+"""Documents, transactions and logs: the operations that all three clients share."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple, Protocol, cast
+from functools import partial
+from typing import Any, NamedTuple, cast
 
 from paxos import limits
 from paxos.client.coordination import Session
-from paxos.client.edits import LONGEST_PAUSE_S, merged_save, read_or_none, replace, retried
-from paxos.client.operation import Emit, Read, Runner, Sleep, Steps, StreamSteps, Write, operation
-from paxos.client.stored import Document, decode_document, decode_value, encode_value
+from paxos.client.edits import Merge, merged_save, read_or_none, replace, retried
+from paxos.client.operation import Emit, Read, Steps, StreamSteps, Write, operation
+from paxos.client.options import Fence, given, key_list
+from paxos.client.ranges import Ranges
+from paxos.client.stored import Document, decode_value, encode_value
 from paxos.client.stream import stream
+from paxos.client.watches import Watches, pause
 from paxos.errors import InvalidRequest, NotFound, OutcomeUnknown, PaxosError, Unavailable
 
 __all__ = ["Document", "Documents", "Record", "decode_value", "encode_value"]
 
 _NO_DEFAULT: Any = object()
-_PLAIN = (None,) * 5
 
 
 class Record(NamedTuple):
@@ -26,36 +29,7 @@ class Record(NamedTuple):
     value: Any
 
 
-class Fence(Protocol):
-    """A lock that a write depends on."""
-
-    @property
-    def name(self) -> str: ...
-    @property
-    def token(self) -> int: ...
-
-
-def _options(
-    fence: Fence | None = None, session: Session | int | None = None, **others: object
-) -> dict[str, object]:
-    options = {name: value for name, value in others.items() if value is not None}
-    if fence is not None:
-        if not hasattr(fence, "token"):
-            raise InvalidRequest("fence takes a lock that has been acquired, not a bare token")
-        options["fence"] = (fence.name, fence.token)
-    if session is not None:
-        session_id, prefix = getattr(session, "id", session), getattr(session, "prefix", "")
-        options["session"] = [session_id, prefix] if prefix else session_id
-    return options
-
-
-def _keys(keys: Iterable[str]) -> list[str]:
-    if isinstance(keys, str):
-        raise InvalidRequest("expected a list of keys, not one key")
-    return list(keys)
-
-
-class Documents(Runner):
+class Documents(Ranges, Watches):
     """A client's methods for the document store."""
 
     @operation
@@ -66,6 +40,8 @@ class Documents(Runner):
         *,
         if_revision: int | None = None,
         base: Document | int | None = None,
+        merge: Merge | None = None,
+        ttl: float | None = None,
         labels: Mapping[str, str] | None = None,
         session: Session | int | None = None,
         fence: Fence | None = None,
@@ -75,19 +51,41 @@ class Documents(Runner):
         `if_revision` makes it conditional (0: only if absent). `base` is the Document or the
         revision that the value was edited from, and merges it with what others have saved since.
         The result always stands for the value given here, so it is the base for the next edit.
+        `merge(base, ours, theirs)` takes the place of the usual merge.
+
+        With `ttl`, the cluster deletes the document that many seconds from now. A plain save
+        without it keeps the document for good, and a save with `base` keeps its deadline.
         """
-        encoded = encode_value(value)
+        encoded = self._codec.encode(value)
         revision: int
-        if (if_revision, base, labels, session, fence) == _PLAIN:
+        if None is if_revision is base is merge is ttl is labels is session is fence:
             revision = yield Write(("save", key, encoded))
             return revision
-        options = _options(fence, session, labels=labels, if_revision=if_revision)
+        options = given(fence, session, labels=labels, if_revision=if_revision, ttl=ttl)
+        if merge is not None and (base is None or not callable(merge)):
+            raise InvalidRequest("merge takes a function of (base, ours, theirs), and needs a base")
         if base is None:
             revision = yield Write(("save", key, encoded, options))
             return revision
         if if_revision is not None:
             raise InvalidRequest("give base or if_revision, not both")
-        return (yield from retried(self, lambda: merged_save(key, encoded, base, options)))
+        attempt = partial(merged_save, self._codec, key, encoded, base, merge, options)
+        return (yield from retried(self, attempt))
+
+    @operation
+    def increment(
+        self, key: str, by: int = 1, *, ttl: float | None = None, fence: Fence | None = None
+    ) -> Steps[int]:
+        """Add to a whole number, and return the sum. An absent document counts as 0.
+
+        `ttl` applies only if this creates the document, so the count covers a fixed window.
+        """
+        total: int
+        if ttl is None and fence is None:
+            total = yield Write(("increment", key, by))
+        else:
+            total = yield Write(("increment", key, by, given(fence, ttl=ttl)))
+        return total
 
     @operation
     def read(
@@ -95,14 +93,14 @@ class Documents(Runner):
     ) -> Steps[Document]:
         """The document as it is, or as it was at a revision. Raises NotFound."""
         row = yield Read(("read", key) if at is None else ("read", key, at), consistency)
-        return decode_document(key, *row)
+        return self._codec.document(key, *row)
 
     @operation
     def delete(
         self, key: str, *, if_revision: int | None = None, fence: Fence | None = None
     ) -> Steps[int]:
         """Delete a document, and return the deletion's revision. Raises NotFound."""
-        return cast(int, (yield Write(("delete", key, _options(fence, if_revision=if_revision)))))
+        return cast(int, (yield Write(("delete", key, given(fence, if_revision=if_revision)))))
 
     @operation
     def update(
@@ -113,15 +111,19 @@ class Documents(Runner):
         default: object = _NO_DEFAULT,
         fence: Fence | None = None,
     ) -> Steps[int]:
-        """Save `function(value)`, calling it again if someone else saves first."""
+        """Save `function(value)`, calling it again if someone else saves first.
+
+        The document keeps its labels, session and deadline.
+        """
+        codec = self._codec
 
         def attempt() -> Steps[int]:
-            old = yield from read_or_none(key)
+            old = yield from read_or_none(key, codec)
             if old is None and default is _NO_DEFAULT:
                 raise NotFound(f"no document {key!r}; give a default to create it", key=key)
             # A copy of the default, which the function may change on each attempt.
-            value = old.value if old else decode_value(encode_value(default))
-            return (yield from replace(key, old, encode_value(function(value)), _options(fence)))
+            value = old.value if old else codec.decode(codec.encode(default))
+            return (yield from replace(key, old, codec.encode(function(value)), given(fence)))
 
         return (yield from retried(self, attempt))
 
@@ -133,26 +135,38 @@ class Documents(Runner):
         save: Mapping[str, object] | None = None,
         delete: Iterable[str] = (),
         labels: Mapping[str, Mapping[str, str]] | None = None,
+        ttl: float | Mapping[str, float] | None = None,
         session: Session | int | None = None,
         fence: Fence | None = None,
     ) -> Steps[int]:
-        """Make all the changes at one revision, if each key in `expect` is at the one given."""
+        """Make all the changes at one revision, if each key in `expect` is at the one given.
+
+        `ttl` is for all the saved keys, or maps some of them to their own.
+        """
         save, labels = save or {}, labels or {}
-        if unsaved := labels.keys() - save.keys():
-            raise InvalidRequest(f"labels were given for {min(unsaved)!r}, which is not saved")
+        ttls = ttl if isinstance(ttl, Mapping) else dict.fromkeys(save, ttl)
+        for what, named in ("labels were", labels), ("a ttl was", ttls):
+            if unsaved := named.keys() - save.keys():
+                raise InvalidRequest(f"{what} given for {min(unsaved)!r}, which is not saved")
+        encode = self._codec.encode
         changes: list[object] = [
-            ("save", key, encode_value(value), _options(None, session, labels=labels.get(key)))
+            (
+                "save",
+                key,
+                encode(value),
+                given(None, session, labels=labels.get(key), ttl=ttls.get(key)),
+            )
             for key, value in save.items()
         ]
-        changes += [("delete", key) for key in _keys(delete)]
-        return cast(int, (yield Write(("transact", dict(expect or {}), changes, _options(fence)))))
+        changes += [("delete", key) for key in key_list(delete)]
+        return cast(int, (yield Write(("transact", dict(expect or {}), changes, given(fence)))))
 
     @operation
     def read_many(
         self, keys: Iterable[str], *, consistency: str = "current", at: int | None = None
     ) -> Steps[dict[str, Document]]:
         """Those of the documents that exist, all as of one revision."""
-        keys = _keys(keys)
+        keys = key_list(keys)
         found = {}
         done = 0
         while done < len(keys):
@@ -160,7 +174,7 @@ class Documents(Runner):
             at, rows = yield Read(("read_many", asked, at), consistency)
             for key, row in zip(asked, rows, strict=False):
                 if row:
-                    found[key] = decode_document(key, *row)
+                    found[key] = self._codec.document(key, *row)
             done += len(rows)
         return found
 
@@ -177,47 +191,34 @@ class Documents(Runner):
         at = _place
         while True:
             rows, at = yield Read(("history", key, at), consistency)
-            yield Emit([decode_document(key, *row) for row in rows], at)
+            yield Emit([self._codec.document(key, *row) for row in rows], at)
             if at is None:
                 return
 
-    @stream
-    def watch(
-        self,
-        prefix: str = "",
-        *,
-        after: int | None = None,
-        selector: str | None = None,
-        exact: bool = False,
-        _place: Any = None,
-    ) -> StreamSteps[Document]:
-        """Every change after a revision, in order, without end. `exact` watches just one key."""
-        options = _options(selector=selector, exact=exact)
-        # Only this first request may fail for want of a cluster, so a wrong address shows.
-        latest, rows = _place or (yield Read(("watch", prefix, None, options)))
-        if after is None or _place:
-            after = latest
-        while True:
-            yield Emit([decode_document(*row) for row in rows], (after, ()))
-            after, rows = yield from self._poll(("watch", prefix, after, options))
-
     @operation
-    def retention(self) -> Steps[dict[str, int]]:
+    def retention(self) -> Steps[dict[str, Any]]:
         """The bounds on history, and how much is kept now."""
-        return cast(dict[str, int], (yield Read(("retention",))))
+        return cast(dict[str, Any], (yield Read(("retention",))))
 
     @operation
     def set_retention(
-        self, *, versions: int | None = None, size_bytes: int | None = None
+        self,
+        *,
+        versions: int | None = None,
+        size_bytes: int | None = None,
+        age: float | None = None,
     ) -> Steps[None]:
-        """Bound the replaced versions that the cluster keeps, by count and by size."""
-        yield Write(("retain", versions, size_bytes))
+        """Keep the last `versions` replaced versions, and all those younger than `age` seconds.
+
+        Both are within `size_bytes`. `versions` without `age` sets the age to 0.
+        """
+        yield Write(("retain", versions, size_bytes, *([] if age is None else [age])))
 
     @operation
     def append(self, log: str, *values: object, fence: Fence | None = None) -> Steps[int]:
         """Add records to a log, all or none, and return the position of the first."""
-        encoded = [encode_value(value) for value in values]
-        return cast(int, (yield Write(("append", log, encoded, _options(fence)))))
+        encoded = [self._codec.encode(value) for value in values]
+        return cast(int, (yield Write(("append", log, encoded, given(fence)))))
 
     @stream
     def records(
@@ -226,7 +227,7 @@ class Documents(Runner):
         """A log's records from a position, or its oldest; with `follow`, future ones too."""
         seen, position, values, end = _place or (yield Read(("records", log, start)))
         while True:
-            page = [Record(*each) for each in enumerate(map(decode_value, values), position)]
+            page = [Record(*each) for each in enumerate(map(self._codec.decode, values), position)]
             position += len(values)
             yield Emit(page, (seen, position, (), end))
             if position >= end and not follow:
@@ -256,28 +257,5 @@ class Documents(Runner):
         while True:
             try:
                 return (yield Read(query, patient=True))
-            except Unavailable:
-                if self._closed:
-                    raise
-                yield Sleep(self.random.uniform(0, 2 * LONGEST_PAUSE_S))
-
-    # Last, because from here on it hides the built-in of the same name.
-    @stream
-    def list(
-        self,
-        prefix: str = "",
-        *,
-        selector: str | None = None,
-        at: int | None = None,
-        consistency: str = "current",
-        _place: Any = None,
-    ) -> StreamSteps[Document]:
-        """The documents under a prefix, in key order, all as of one revision."""
-        at, start = _place or (at, None)
-        while True:
-            options = _options(selector=selector, at=at, start=start)
-            at, rows, start = yield Read(("list", prefix, options), consistency)
-            if rows:
-                yield Emit([decode_document(*row) for row in rows], start and (at, start))
-            if start is None:
-                return
+            except Unavailable as outage:
+                yield from pause(self, outage)

@@ -5,16 +5,18 @@ from typing import Any
 
 from paxos import limits
 from paxos.client.operation import Read, Runner, Sleep, Steps, Write
-from paxos.client.stored import Document, decode_document, decode_value, encode_value, value_as_read
+from paxos.client.stored import PLAIN, Codec, Document, decode_value, encode_value
 from paxos.errors import Compacted, Conflict, InvalidRequest, NotFound
 
 _FIRST_PAUSE_S = 0.002
 LONGEST_PAUSE_S = 0.25
 
+Merge = Callable[[Any, Any, Any], object]  # Of the base, ours and theirs.
 
-def read_or_none(key: str) -> Steps[Document | None]:
+
+def read_or_none(key: str, codec: Codec = PLAIN) -> Steps[Document | None]:
     try:
-        return decode_document(key, *(yield Read(("read", key))))
+        return codec.document(key, *(yield Read(("read", key))))
     except NotFound:
         return None
 
@@ -32,9 +34,9 @@ def retried(runner: Runner, attempt: Callable[[], Steps[int]]) -> Steps[int]:
 
 
 def replace(key: str, old: Document | None, value: bytes, options: dict[str, object]) -> Steps[int]:
-    """Save over `old`, in its session. Returns 0 if someone else saved first."""
+    """Save over `old`, keeping its session and deadline. Returns 0 if someone else saved first."""
     options = {"if_revision": old.revision if old else 0, **options}
-    if old and old.session:
+    if old:
         options["keep_session"] = True
     try:
         revision: int = yield Write(("save", key, value, options))
@@ -46,41 +48,75 @@ def replace(key: str, old: Document | None, value: bytes, options: dict[str, obj
 
 
 def merged_save(
-    key: str, encoded: bytes, base: Document | int, options: dict[str, object]
+    codec: Codec,
+    key: str,
+    ours: bytes,
+    base: Document | int,
+    merge: Merge | None,
+    options: dict[str, object],
 ) -> Steps[int]:
-    """One attempt. Returns a revision that stands for `encoded`, or 0 if it lost a race."""
+    """One attempt. Returns a revision that stands for `ours`, or 0 if it lost a race."""
     since = _revision_of(key, base)
-    current = yield from read_or_none(key)
+    current = yield from read_or_none(key, codec)
     if (current.revision if current else 0) == since:
-        return (yield from replace(key, current, encoded, options))
-    ours = decode_value(encoded)  # As the other sides will be: with lists for tuples.
+        return (yield from replace(key, current, ours, options))
     if current is None:
         message = f"{key!r} was deleted after revision {since}"
-        raise Conflict(message, key=key, revision=0, ours=ours)
+        raise Conflict(message, key=key, revision=0, ours=codec.decode(ours))
+    theirs = codec.as_read(current)
+    # A repeated save needs no base. But to a merge that adds, two equal edits are still two.
+    if merge is None and _same(ours, theirs):
+        return (yield from replace(key, current, ours, options))
 
-    from paxos.documents.merge import merge, same  # Slow to import, and most programs never merge.
+    def conflict(message: str, **others: bytes) -> Conflict:
+        encoded = {"ours": ours, "theirs": theirs, **others}
+        sides = {name: codec.decode(side) for name, side in encoded.items()}
+        return Conflict(message, key=key, revision=current.revision, **sides)
 
-    if same(ours, current.value):  # A repeated save needs no base.
-        return (yield from replace(key, current, encoded, options))
-    sides = {"key": key, "revision": current.revision, "ours": ours, "theirs": current.value}
     if current.created > since:
-        raise Conflict(f"{key!r} was created anew after revision {since}", **sides)
+        raise conflict(f"{key!r} was created anew after revision {since}")
     try:
-        original = yield from _value_of(key, base)
+        original = yield from _value_of(codec, key, base)
     except (Compacted, NotFound):
-        raise Conflict(f"{key!r} has changed, and revision {since} is gone", **sides) from None
+        raise conflict(f"{key!r} has changed, and revision {since} is gone") from None
     try:
-        merged = merge(original, ours, current.value)
+        merged = _merged(codec, merge, original, ours, theirs)
     except Conflict as overlap:
-        raise Conflict(f"{key!r}: {overlap}", base=original, **sides) from None
-    if same(merged, ours):
-        return (yield from replace(key, current, encoded, options))
+        raise conflict(f"{key!r}: {overlap}", base=original) from None
+    if _same(merged, ours):
+        return (yield from replace(key, current, ours, options))
     # The caller has not seen the merged version. Given its revision, the caller's next save would
     # seem to undo the others' edits. So it gets the next revision, which names its own draft.
-    value = encode_value(merged)
-    draft = encoded if len(value) + len(encoded) <= limits.MAX_ENCODED_BYTES else None
-    revision = yield from replace(key, current, value, {**options, "draft": draft})
+    draft = ours if len(merged) + len(ours) <= limits.MAX_ENCODED_BYTES else None
+    revision = yield from replace(key, current, merged, {**options, "draft": draft})
     return revision and revision + 1
+
+
+def _same(left: bytes, right: bytes) -> bool:
+    from paxos.documents.merge import same  # Slow to import, and most programs never merge.
+
+    return left == right or same(decode_value(left), decode_value(right))
+
+
+def _merged(codec: Codec, own: Merge | None, base: bytes, ours: bytes, theirs: bytes) -> bytes:
+    from paxos.documents.merge import merge
+
+    sides = base, ours, theirs
+    if own is not None:
+        return codec.encode(own(*map(codec.decode, sides)))
+    stored = [decode_value(side) for side in sides]
+    if codec is PLAIN or all(isinstance(side, dict) for side in stored):
+        return encode_value(merge(*stored))
+    if base in (ours, theirs):
+        return theirs if base == ours else ours
+    # What `encode` made may be JSON or cipher text, whose lines must not be mixed.
+    values = [codec.decode(side) for side in sides]
+    try:
+        for value in values:
+            encode_value(value)
+    except InvalidRequest:
+        raise Conflict("both sides changed a value that only `merge=` can merge") from None
+    return codec.encode(merge(*values))
 
 
 def _revision_of(key: str, base: object) -> int:
@@ -93,9 +129,10 @@ def _revision_of(key: str, base: object) -> int:
     return base
 
 
-def _value_of(key: str, base: Document | int) -> Steps[Any]:
+def _value_of(codec: Codec, key: str, base: Document | int) -> Steps[bytes]:
     if isinstance(base, Document):
-        return value_as_read(base)
-    if draft := (yield Read(("draft", key, base))):
-        return decode_value(draft)
-    return decode_document(key, *(yield Read(("read", key, base)))).value
+        if read := codec.as_read(base):
+            return read
+        base = base.revision
+    encoded: bytes = (yield Read(("draft", key, base))) or (yield Read(("read", key, base)))[0]
+    return encoded

@@ -8,7 +8,7 @@ import math
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from functools import partial, wraps
+from functools import partial
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from paxos.client.operation import (
@@ -16,6 +16,7 @@ from paxos.client.operation import (
     BlockingRunner,
     Flag,
     Runner,
+    Shared,
     Sleep,
     Steps,
     StreamSteps,
@@ -27,8 +28,10 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class _Stream(Generic[T]):
+class Stream(Generic[T]):
     """The page of items in hand, and the place from which to fetch the next."""
+
+    _resumes = False  # after its steps have ended, it can be iterated again
 
     def __init__(self, runner: Runner, start: Callable[..., StreamSteps[T]]) -> None:
         self._runner = runner
@@ -37,23 +40,33 @@ class _Stream(Generic[T]):
         self._items: Iterator[T] = iter(())
         self._place: object = None
         self._over = False  # nothing follows `_items`
+        self._closing = Flag()
 
     def _turn_page(self) -> Steps[None]:
         # Should anything be raised, the generator is forgotten, and the next starts at `_place`.
         steps, self._steps = self._steps, None
         steps = steps or self._start(_place=self._place)
-        page = yield from until_emit(steps)
-        items, place = (iter(page), page.place) if page else (iter(()), None)
-        if not self._over:
-            # One statement with no call in it, so no signal can part the items from their place.
-            self._items, self._place, self._over = items, place, place is None
-            self._steps = steps
+        page = yield from until_emit(steps, self._closing)
+        if page is None:
+            self._over = True
+        else:
+            items, place = iter(page), page.place
+            if not self._closing.is_set:
+                # One statement with no call in it, so no signal can part items from their place.
+                self._items, self._place, self._over = items, place, place is None
+                self._steps = steps
 
-    def _stop(self) -> None:
+    def _ended(self) -> None:
+        """The consumer is being told that nothing follows."""
+        self._over = self._closing.is_set or not self._resumes
+
+    def close(self) -> None:
+        """End the stream. Whoever is waiting for an item sees the iteration end."""
+        self._closing.set()
         self._items, self._over, self._steps = iter(()), True, None
 
 
-class BlockingStream(_Stream[T]):
+class BlockingStream(Stream[T]):
     """An iterator that fetches each page on the thread that needs it."""
 
     def __init__(self, runner: Runner, start: Callable[..., StreamSteps[T]]) -> None:
@@ -71,11 +84,15 @@ class BlockingStream(_Stream[T]):
             with self._turning:
                 if items is self._items:  # else another thread has turned the page
                     if self._over:
+                        self._ended()
                         raise StopIteration
                     self._runner._run(self._turn_page())
 
-    def close(self) -> None:
-        self._stop()
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
 
 
 class _Fetch(Flag):
@@ -85,7 +102,7 @@ class _Fetch(Flag):
     cancel: Any = None
 
 
-class AsyncStream(_Stream[T]):
+class AsyncStream(Stream[T]):
     """Take the items one by one with `async for`, or all of them as a list with `await`.
 
     A page is fetched in the background, so a caller that keeps timing out still gets it.
@@ -106,6 +123,7 @@ class AsyncStream(_Stream[T]):
             for item in self._items:
                 return item
             if self._over:
+                self._ended()
                 raise StopAsyncIteration
             await self._runner._run(self._await_page())
 
@@ -117,8 +135,17 @@ class AsyncStream(_Stream[T]):
         """The remaining items as a list: a coroutine, or for a `TwistedClient` a Deferred."""
         return self._runner._run(self._rest())
 
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        self.close()
+
     async def aclose(self) -> None:
-        self._stop()
+        self.close()
+
+    def close(self) -> None:
+        super().close()
         self._gathered.clear()
         if self._fetch is not None:
             self._fetch.cancel()
@@ -128,6 +155,7 @@ class AsyncStream(_Stream[T]):
             self._gathered += self._items
             if self._over:
                 found, self._gathered = list(self._gathered), deque()
+                self._ended()
                 return found
             yield from self._await_page()
 
@@ -152,32 +180,35 @@ class AsyncStream(_Stream[T]):
             fetch.set()
 
 
-class stream(Generic[P, T]):
+class stream(Shared, Generic[P, T]):
     """A method that returns an iterator, or an `AsyncStream`, according to its client."""
+
+    kinds: tuple[type[Stream[Any]], type[Stream[Any]]] = BlockingStream, AsyncStream
 
     def __init__(self, steps: Callable[Concatenate[Any, P], StreamSteps[T]]) -> None:
         self.steps = steps
         self.__doc__ = steps.__doc__
 
+    def method_of(self, kind: type[Runner]) -> Any:
+        steps = self.steps
+        if not issubclass(kind, BlockingRunner | AsyncioRunner | TwistedRunner):
+            return self._described(
+                lambda runner, *args, **kwargs: runner._stream(steps(runner, *args, **kwargs)),
+                "Any",
+            )
+        made = self.kinds[not issubclass(kind, BlockingRunner)]
+        return self._described(
+            lambda runner, *args, **kwargs: made(runner, partial(steps, runner, *args, **kwargs)),
+            made.__name__ + "[{}]" * bool(getattr(made, "__parameters__", ())),
+        )
+
     @overload
     def __get__(self, runner: None, _: type) -> Self: ...
     @overload
-    def __get__(self, runner: BlockingRunner, _: type) -> Callable[P, Iterator[T]]: ...
+    def __get__(self, runner: BlockingRunner, _: type) -> Callable[P, BlockingStream[T]]: ...
     @overload
     def __get__(
         self, runner: AsyncioRunner | TwistedRunner, _: type
     ) -> Callable[P, AsyncStream[T]]: ...
     def __get__(self, runner: Any, _: type) -> Any:
-        if runner is None:
-            return self
-
-        @wraps(self.steps)
-        def method(*args: Any, **kwargs: Any) -> Any:
-            start = partial(self.steps, runner, *args, **kwargs)
-            if isinstance(runner, BlockingRunner):
-                return BlockingStream(runner, start)
-            if isinstance(runner, AsyncioRunner | TwistedRunner):
-                return AsyncStream(runner, start)
-            return runner._stream(start())
-
-        return method
+        return self._bound(runner)
