@@ -1,12 +1,10 @@
 """Writes that the checkpoint lacks, and how they are read over the rows that lie below them."""
 
 from bisect import bisect_left, insort
-from collections.abc import Callable, Iterator
 from itertools import filterfalse
 from operator import gt, lt
 
-Rows = Iterator[tuple[bytes, bytes]]
-Scan = Callable[[bytes, bytes], Rows]  # From a start to a stop.
+from paxos.storage.long_keys import Rows, Scan
 
 _FEW_KEYS = 512  # Up to here, placing each key beats sorting them all.
 _LONG_RUN = 8  # A shorter run of deleted rows is quicker to walk than to jump.

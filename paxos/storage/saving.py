@@ -1,14 +1,16 @@
 """Writing one checkpoint on the worker, a slice at a time."""
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
 from functools import partial
 from itertools import chain, islice, starmap
 
 from paxos.host import Worker
 from paxos.storage.backend import Backend, Sizes, View, Writer
+from paxos.storage.long_keys import has_long_keys, lay_out, tree_of
 from paxos.storage.reserve import is_no_room
 from paxos.storage.rewrite import Rewrite
-from paxos.storage.stored import Change, write
+from paxos.storage.stored import Change, Checkpoint, write
 from paxos.storage.sums import Sums
 from paxos.storage.table import Table
 from paxos.tuning import Tuning
@@ -40,10 +42,26 @@ class Saving:
 
     def start(self, rewrite: Rewrite | None, churn_bytes: int, done: Saved) -> None:
         self._rewrite, self._churn_bytes, self._done = rewrite, churn_bytes, done
+        if any(has_long_keys(rows) for _, rows in self._frozen):
+            self._worker.run(self._lay_out, lambda _: self._begin())
+        else:
+            self._begin()
+
+    def _lay_out(self) -> None:
+        """Move the changes to long keys into their tables' trees."""
+        tables = {}
+        with closing(self._backend.view()) as view:
+            for prefix, rows in self._frozen:
+                tree = tree_of(prefix)
+                stored = partial(Checkpoint(view).scan, tree, values=False)
+                tables[prefix], tables[tree] = lay_out(rows.items(), stored)
+        self._frozen = sorted(tables.items())
+
+    def _begin(self) -> None:
         self._write_slice(self._changes(), sum(len(rows) for _, rows in self._frozen), 0)
 
     def _changes(self) -> Iterator[Change]:
-        return chain.from_iterable(starmap(_in_order, self._frozen))
+        return chain.from_iterable(starmap(in_order, self._frozen))
 
     def _write_slice(self, changes: Iterator[Change], left: int, seen: int) -> None:
         if self._failed:
@@ -104,6 +122,6 @@ class Saving:
         return self._backend.view(), self._backend.sizes()
 
 
-def _in_order(prefix: bytes, rows: dict[bytes, bytes | None]) -> Iterator[Change]:
+def in_order(prefix: bytes, rows: dict[bytes, bytes | None]) -> Iterator[Change]:
     keys = sorted(rows)
     return zip(map(prefix.__add__, keys), map(rows.__getitem__, keys), strict=True)

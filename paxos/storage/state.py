@@ -10,9 +10,10 @@ from paxos.limits import MIB
 from paxos.storage.backend import Backend, Sizes, View, Writer
 from paxos.storage.disk import Damage
 from paxos.storage.layer import Layer
+from paxos.storage.long_keys import TREE, Changes, lay_out, tree_of
 from paxos.storage.reserve import is_no_room
 from paxos.storage.rewrite import Rewrite
-from paxos.storage.saving import SLICE_WAIT_S, Saving
+from paxos.storage.saving import SLICE_WAIT_S, Saving, in_order
 from paxos.storage.scrub import check_paths, count_rows, scrub
 from paxos.storage.snapshot import BadSnapshot, Chunk, Snapshot, Tables, next_chunk
 from paxos.storage.stored import MISCOUNTED, Checkpoint, Provenance, commit, write
@@ -22,7 +23,7 @@ from paxos.tuning import PRODUCTION, Tuning
 
 __all__ = ["Backend", "BadSnapshot", "Install", "NoRoom", "Snapshot", "State", "Table"]
 
-MAX_TABLES = 255
+MAX_TABLES = TREE - 1
 _INSTALL_COMMIT_BYTES = 16 << 20
 _PAGE_BYTES = 4096
 
@@ -292,6 +293,7 @@ class Install:
         self._writer: Writer | None = None
         self._uncommitted_bytes = self._bytes = 0
         self._unfit = False
+        self._trees: dict[bytes, Changes] = {}
         self._sums = Sums()
 
     def add(self, chunk: bytes, done: Done) -> None:
@@ -308,7 +310,14 @@ class Install:
         def store() -> None:
             writer = self._staged()
             for prefix, rows in tables:
-                write(writer, ((prefix + key, value) for key, value in rows), self._sums)
+                short, tree = lay_out(rows, lambda start, stop: iter(()))
+                write(writer, in_order(prefix, short), self._sums)
+                if tree:  # It may share its first branches with the chunk before.
+                    new = {
+                        key: tree[key] for key in tree.keys() - self._trees.get(prefix, {}).keys()
+                    }
+                    write(writer, in_order(tree_of(prefix), new), self._sums)
+                    self._trees[prefix] = tree
             self._uncommitted_bytes += len(chunk)
             if self._uncommitted_bytes >= _INSTALL_COMMIT_BYTES or last:
                 self._uncommitted_bytes = 0

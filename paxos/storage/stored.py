@@ -7,7 +7,9 @@ the keys on either side; the first CRC lets it do so however large their values 
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
+from heapq import merge
 from itertools import islice
 from operator import add, itemgetter, lt
 from struct import Struct
@@ -19,10 +21,8 @@ import msgpack
 from paxos.storage.backend import Row, Stored, View, Writer
 from paxos.storage.checksum import INTACT
 from paxos.storage.disk import Damage
+from paxos.storage.long_keys import END, TREE, Rows, tree_of, walk
 from paxos.storage.sums import Sums
-
-MAX_KEY_BYTES = 510
-END = b"\xff" * (MAX_KEY_BYTES + 1)  # Above every key.
 
 _UNPREFIXED = itemgetter(slice(1, None))
 _CRC, _CRCS = Struct("<I").pack, Struct("<II").pack
@@ -108,18 +108,62 @@ class Checkpoint:
         stop: bytes = END,
         reverse: bool = False,
         values: bool = True,
-    ) -> Iterator[tuple[bytes, bytes]]:
+    ) -> Rows:
         """One table's rows from `start` to `stop`. A scan of all of it ends by adding them up.
 
         Without `values` each is given as empty, and only the keys are checked.
         """
+        totals: Counter[int] | None = Counter() if not start and stop == END else None
+        rows = self._rows(prefix, start, stop, reverse, values, totals)
+        if self._has_tree(prefix):
+            tree = partial(
+                self._rows, tree_of(prefix), reverse=reverse, values=values, totals=totals
+            )
+            rows = merge(rows, walk(tree, start, stop), reverse=reverse)
+        return rows if totals is None else self._added_up(rows, totals)
+
+    def first_keys(self, prefix: bytes, start: bytes, stop: bytes, most: int) -> list[bytes]:
+        """For counting. Only their order is checked, and the checksums where they end.
+
+        A damaged key that keeps its place among the others still counts as one.
+        """
+        low, high = prefix + start, prefix + stop
+        keys = list(map(bytes, islice(self.view.keys(low), most)))
+        if keys and not (low <= keys[0] and all(map(lt, keys, islice(keys, 1, None)))):
+            raise Damage(OUT_OF_ORDER)
+        del keys[bisect_left(keys, high) :]
+        for row in filter(None, self.view.around(keys[-1] + b"\0" if keys else low)):
+            _key(row)
+        keys = list(map(_UNPREFIXED, keys))
+        if self._has_tree(prefix):
+            tree = partial(self._rows, tree_of(prefix), values=False)
+            long = walk(tree, start, keys[-1] if len(keys) == most else stop)
+            keys = sorted(keys + [key for key, _ in islice(long, most)])[:most]
+        return keys
+
+    def _has_tree(self, prefix: bytes) -> bool:
+        return self.sums is not None and prefix[0] + TREE in self.sums
+
+    def _added_up(self, rows: Rows, totals: Counter[int]) -> Rows:
+        yield from rows
+        if self.sums is not None and any(self.sums[table] != totals[table] for table in totals):
+            raise Damage(MISCOUNTED)
+
+    def _rows(
+        self,
+        prefix: bytes,
+        start: bytes,
+        stop: bytes,
+        reverse: bool = False,
+        values: bool = True,
+        totals: Counter[int] | None = None,
+    ) -> Rows:
         low, high, total = prefix + start, prefix + stop, 0
         if low >= high:
             return
         below, above = self.view.around(high if reverse else low)
         if (above and _key(above) < high) if reverse else (below and _key(below) >= low):
             raise Damage(OUT_OF_ORDER)
-        whole = not start and stop == END
         for row in self.view.scan_back(high) if reverse else self.view.scan(low):
             key, stored = bytes(row[0]), row[1]
             if not low <= key < high:
@@ -134,24 +178,10 @@ class Checkpoint:
                 high = key
             else:
                 low = key
-            if whole:
+            if totals is not None:
                 total += int.from_bytes(stored[-4:], "little")
-        if whole and self.sums is not None and total != self.sums[prefix[0]]:
-            raise Damage(MISCOUNTED)
-
-    def first_keys(self, prefix: bytes, start: bytes, stop: bytes, most: int) -> list[bytes]:
-        """For counting. Only their order is checked, and the checksums where they end.
-
-        A damaged key that keeps its place among the others still counts as one.
-        """
-        low, high = prefix + start, prefix + stop
-        keys = list(map(bytes, islice(self.view.keys(low), most)))
-        if keys and not (low <= keys[0] and all(map(lt, keys, islice(keys, 1, None)))):
-            raise Damage(OUT_OF_ORDER)
-        del keys[bisect_left(keys, high) :]
-        for row in filter(None, self.view.around(keys[-1] + b"\0" if keys else low)):
-            _key(row)
-        return list(map(_UNPREFIXED, keys))
+        if totals is not None:
+            totals[prefix[0]] += total
 
 
 def check_row(key: bytes, stored: Stored) -> None:

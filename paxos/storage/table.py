@@ -6,8 +6,9 @@ from functools import partial
 from itertools import filterfalse
 from operator import itemgetter
 
-from paxos.storage.layer import Layer, Rows, Scan
-from paxos.storage.stored import END, MAX_KEY_BYTES, Checkpoint
+from paxos.storage.layer import Layer
+from paxos.storage.long_keys import END, MAX_KEY_BYTES, SHORT_KEY_BYTES, Rows, Scan, leaf, tree_of
+from paxos.storage.stored import Checkpoint
 
 __all__ = ["MAX_KEY_BYTES", "ROW_OVERHEAD_BYTES", "Table"]
 
@@ -46,8 +47,8 @@ class Table:
             or key in (rows := self._recent)
         ):
             return rows[key]
-        if len(key) > MAX_KEY_BYTES:
-            return None
+        if len(key) > SHORT_KEY_BYTES:
+            return self.checkpoint.get(tree_of(self.prefix) + leaf(key))
         return self.checkpoint.get(self.prefix + key)
 
     def put(self, key: bytes, value: bytes) -> None:

@@ -191,6 +191,6 @@ DIFFERENCES = [
     rule(
         "a snapshot adds up its rows",
         "a_donor_does_not_pass_on_a_state_that_lacks_a_row",
-        ("paxos/storage/stored.py", "if whole and self.sums is not None and", "if False and"),
+        ("paxos/storage/stored.py", "if self.sums is not None and any(", "if False and any("),
     ),
 ]

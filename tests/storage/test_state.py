@@ -75,6 +75,7 @@ def install(state, chunks):
 def test_tables_act_as_sorted_maps_through_checkpoints_and_restarts(reopen, seed):
     random, worker = Random(seed), ManualWorker()
     keys = [b"", b"\0", b"\xff" * 510, b"\xff" * 509, *(b"%d" % n for n in range(150))]
+    keys += [b"7" * size + b"%d" % n for size in (600, 1099) for n in range(10)]
     state, model, saved = reopen(worker=worker), {}, {0: {}}
     for slot in range(1, 2500):
         name, key, action = random.choice("xy"), random.choice(keys), random.random()
@@ -109,9 +110,9 @@ def test_tables_act_as_sorted_maps_through_checkpoints_and_restarts(reopen, seed
 
 def test_a_key_over_the_limit_is_refused_and_absent(reopen):
     table = fill(reopen(), b"v", 1).table("t")
-    with pytest.raises(ValueError, match="511 bytes"):
-        table.put(b"k" * 511, b"")
-    assert (table.get(b"k" * 600), list(table.scan(b"k" * 600))) == (None, [])
+    with pytest.raises(ValueError, match="1101 bytes"):
+        table.put(b"k" * 1101, b"")
+    assert (table.get(b"k" * 2000), list(table.scan(b"k" * 2000))) == (None, [])
 
 
 def test_a_scan_that_writes_sees_the_same_whatever_is_checkpointed(reopen):

@@ -15,9 +15,12 @@ from paxos.storage.state import State
 from paxos.storage.table import MAX_KEY_BYTES
 from support.storage import ManualWorker
 
+ENDS = b"", b"\0", b"3", b"\xff"
 KEYS = sorted(
     [b"", b"\0", b"\xff" * MAX_KEY_BYTES, b"\xff" * (MAX_KEY_BYTES - 1)]
-    + [b"%d" % n for n in range(90)]
+    + [b"%d" % n for n in range(60)]
+    + [b"3" * size + end for size in (476, 509, 510, 953, 954, 1099) for end in ENDS]
+    + [b"5" * 600 + b"%d" % n for n in range(20)]
 )
 places = st.integers(0, len(KEYS))
 bounds = st.sampled_from([*KEYS, b"3\0", b"5" * 3000, b"\xff" * 3000])
