@@ -30,20 +30,24 @@ BOUND = click.IntRange(0, 2**53 - 1)
 @click.option("--after", metavar="N", type=REVISION, help="Start after this revision, not now.")
 @click.option("--exact", is_flag=True, help="Watch one key, not a prefix.")
 @selector_option
+@click.option(
+    "--wait",
+    metavar="SECONDS",
+    type=click.FloatRange(0),
+    help="End once nothing has changed for this long.",
+)
 @json_option
 @with_client
-def watch(
-    db: Client, prefix: str, after: int | None, exact: bool, selector: str | None, as_json: bool
-) -> None:
+def watch(db: Client, prefix: str, wait: float | None, as_json: bool, **options: Any) -> None:
     """Print each change under a prefix, until Ctrl-C.
 
     \b
     Example:
       paxos watch notes/ --after 7 --json
     """
-    for change in db.watch(prefix, after=after, selector=selector, exact=exact):
+    for change in db.watch(prefix, timeout=wait, **options):
         if as_json:
-            print_json(values.as_record(change))
+            print_json(values.as_record(change) | {"ends_revision": change.ends_revision})
         else:
             print_line(f"{change.revision}  {printable(change.key)}  {describe(change)}")
 
@@ -60,25 +64,27 @@ def history(db: Client, key: str, as_json: bool) -> None:
       paxos history notes/todo
       paxos read notes/todo --at 7
     """
-    print_documents(db.history(key), as_json)
+    print_documents(db.history(key), as_json, dated=True)
 
 
 @click.command()
-@click.option("--versions", metavar="N", type=BOUND, help="Keep at most this many.")
+@click.option("--versions", metavar="N", type=BOUND, help="Keep this many, however old.")
+@click.option("--age", metavar="SECONDS", type=float, help="Also keep all that are younger.")
 @click.option("--bytes", "size_bytes", metavar="N", type=BOUND, help="Keep at most this much.")
 @json_option
 @with_client
-def retention(db: Client, versions: int | None, size_bytes: int | None, as_json: bool) -> None:
+def retention(db: Client, as_json: bool, **bounds: Any) -> None:
     """Show or set the bounds on the replaced versions that are kept.
 
     The bounds are for the whole cluster. Lowering one drops the oldest versions for good.
+    --versions without --age sets the age to 0.
 
     \b
     Example:
-      paxos retention --versions 500000
+      paxos retention --versions 500000 --age 86400
     """
-    if setting := versions is not None or size_bytes is not None:
-        db.set_retention(versions=versions, size_bytes=size_bytes)
+    if setting := any(bound is not None for bound in bounds.values()):
+        db.set_retention(**bounds)
     try:
         facts = db.retention()
     except Unavailable as error:
@@ -91,6 +97,8 @@ def retention(db: Client, versions: int | None, size_bytes: int | None, as_json:
     rows = [(unit, facts[f"kept_{unit}"], facts[unit]) for unit in ("versions", "bytes")]
     print_table(("HISTORY", "KEPT", "BOUND"), rows)
     print_line(f"Revisions {facts['compacted']} to {facts['revision']} can be read.")
+    if age := facts.get("age"):
+        print_line(f"Versions younger than {age:.12g} seconds are bounded only by bytes.")
 
 
 @click.command()

@@ -1,6 +1,7 @@
 """`paxos import`: saves items in transactions, and says how far it came."""
 
 import os
+import time
 from typing import BinaryIO
 
 import click
@@ -10,7 +11,7 @@ from paxos.cli.items import BadInput, Item, read_items
 from paxos.cli.main import failure
 from paxos.cli.options import with_client
 from paxos.cli.transfer import DOCUMENTS_COLUMN, counted, progress_bar
-from paxos.limits import MAX_BULK_ITEMS, MIB
+from paxos.limits import MAX_BULK_ITEMS, MIB, MIN_TTL_S
 
 BATCH_BYTES = 1 * MIB
 
@@ -21,11 +22,15 @@ class Importer:
     def __init__(self, db: Client) -> None:
         self.db = db
         self.written = 0
+        self.expired = 0
         self.place = "line 1"  # of the first item not known to be written
         self._batch: dict[str, Item] = {}
         self._batch_bytes = 0
 
     def add(self, item: Item) -> None:
+        if item.expires_at is not None and item.expires_at <= time.time():
+            self.expired += 1
+            return
         if (
             item.key in self._batch
             or len(self._batch) == MAX_BULK_ITEMS
@@ -43,10 +48,16 @@ class Importer:
 
     def _save(self, items: list[Item]) -> None:
         self.place = items[0].place
+        now = time.time()
         try:
             self.db.transact(
                 save={item.key: item.value for item in items},
                 labels={item.key: item.labels for item in items},
+                ttl={
+                    item.key: max(MIN_TTL_S, item.expires_at - now)
+                    for item in items
+                    if item.expires_at is not None
+                },
             )
             self.written += len(items)
         except OutcomeUnknown as error:
@@ -102,3 +113,5 @@ def import_(db: Client, file: BinaryIO, allow_empty: bool, empty_values: bool) -
         note = f"{counted(importer.written)} written before it, and nothing from there on"
         raise failure(error, note, place) from error
     click.echo(f"Imported {counted(importer.written)}.", err=True)
+    if importer.expired:
+        click.echo(f"Left out {counted(importer.expired)} that had expired.", err=True)

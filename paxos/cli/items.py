@@ -2,6 +2,8 @@
 
 import base64
 from collections.abc import Iterator, Set
+from contextlib import suppress
+from datetime import datetime
 from json import JSONDecodeError
 from typing import Any, BinaryIO, NamedTuple
 
@@ -10,7 +12,7 @@ from paxos.client import values
 from paxos.limits import MAX_IMPORT_LINE_BYTES, MIB
 
 # What `list --json` adds to a record. The cluster assigns these, so they are not imported.
-ASSIGNED = {"revision", "created", "version"}
+ASSIGNED = {"revision", "created", "version", "saved_at", "ends_revision"}
 ETCD_ANSWER = {"header", "kvs", "more", "count"}
 ETCD_PAIR = {"key", "value", "create_revision", "mod_revision", "version", "lease"}
 
@@ -23,6 +25,7 @@ class Item(NamedTuple):
     value: Any
     labels: dict[str, str]
     size_bytes: int
+    expires_at: float | None = None  # in seconds since 1970
 
 
 class BadInput(Exception):
@@ -84,11 +87,21 @@ def _from_record(place: str, record: Any, size_bytes: int) -> Item:
     match record:
         case {"key": str(key), "value": value, **rest}:
             labels = rest.pop("labels", {})
+            expires_at = _deadline(rest.pop("expires_at", None))
             _refuse_unknown({*map(str, rest)}, ASSIGNED)
             if not isinstance(labels, dict):
                 raise InvalidRequest('"labels" must be an object')
-            return Item(place, key, values.untag(value), labels, size_bytes)
+            return Item(place, key, values.untag(value), labels, size_bytes, expires_at)
     raise InvalidRequest('expected one object per line, as in {"key": "name", "value": 1}')
+
+
+def _deadline(text: Any) -> float | None:
+    if text is None:
+        return None
+    with suppress(TypeError, ValueError):
+        if (date := datetime.fromisoformat(text)).tzinfo:
+            return date.timestamp()
+    raise InvalidRequest('"expires_at" must be a date with a zone, as in "2030-01-31T12:00:00Z"')
 
 
 def _from_etcd(line: str, answer: dict[str, Any], empty_values: bool) -> Iterator[Item]:

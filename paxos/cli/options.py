@@ -53,6 +53,8 @@ if_revision_option = click.option(
 )
 at_option = click.option("--at", metavar="N", type=REVISION, help="As it was at this revision.")
 selector_option = click.option("--selector", help="By label: 'env=prod,tier in (web,db)'.")
+start_option = click.option("--start", metavar="KEY", help="Only this key and those after it.")
+end_option = click.option("--end", metavar="KEY", help="Only the keys before this one.")
 
 
 def read_input(source: BinaryIO) -> bytes:

@@ -70,7 +70,7 @@ def describe(document: Document) -> str:
     return "<deleted>" if document.deleted else preview(document.value)
 
 
-def print_documents(documents: Iterable[Document], as_json: bool) -> None:
+def print_documents(documents: Iterable[Document], as_json: bool, dated: bool = False) -> None:
     if as_json:
         write_records(sys.stdout.buffer, map(values.as_record, documents))
         return
@@ -78,10 +78,27 @@ def print_documents(documents: Iterable[Document], as_json: bool) -> None:
         (
             document.key,
             document.revision,
+            *([_saved(document)] if dated else []),
             ",".join(f"{name}={value}" for name, value in document.labels.items()),
             describe(document),
         )
         for document in documents
     )
     while page := list(islice(rows, TABLE_ROWS)):
-        print_table(("KEY", "REVISION", "LABELS", "VALUE"), page)
+        print_table(("KEY", "REVISION", *["SAVED"] * dated, "LABELS", "VALUE"), page)
+
+
+def _saved(document: Document) -> str:
+    return values.date_text(date) if (date := document.saved_at) else "-"
+
+
+def print_keys(documents: Iterable[Document], as_json: bool) -> None:
+    if as_json:
+        # With a null in its place, `import` would take the record, and wipe out the value.
+        records = map(values.as_record, documents)
+        bare = ({name: each[name] for name in each if name != "value"} for each in records)
+        write_records(sys.stdout.buffer, bare)
+        return
+    for document in documents:
+        print_line(printable(document.key), flush=False)
+    sys.stdout.buffer.flush()

@@ -10,6 +10,7 @@ from paxos.client.core import Core
 from paxos.client.documents import Documents
 from paxos.client.identity import Trust
 from paxos.client.link import Connect
+from paxos.client.log import ClientLog
 from paxos.client.names import ConnectTo, Names
 from paxos.client.operation import Admin, Read, Steps, Write, operation
 from paxos.client.renewal import end_all
@@ -55,6 +56,7 @@ class BaseClient(Documents, Coordination):
         self._credentials = None if tls_dir is None else _load_credentials(tls_dir)
         self._leases = set()
         self._trust = Trust(self.timeout)
+        self._log = ClientLog()
         self._prepare()
 
     def _prepare(self) -> None:
@@ -63,6 +65,7 @@ class BaseClient(Documents, Coordination):
     def _new_core(self, clock: Clock, connect_to: ConnectTo) -> Core:
         dial = self._trust.guard(clock, self._connector(clock, connect_to))
         core = Core(self._addresses, self.timeout, clock, dial, self.random)
+        core.route.log = self._log
         if self._closed:
             core.close()
         return core

@@ -1,5 +1,7 @@
 from random import Random
+from time import monotonic
 
+from paxos.client.log import ClientLog
 from paxos.formats.address import Address
 from paxos.net.lookup import is_shared
 
@@ -17,7 +19,9 @@ class Route:
 
     def __init__(self, addresses: list[Address], random: Random) -> None:
         self.addresses = list(addresses)  # the one being tried is first
+        self.log: ClientLog | None = None
         self._random = random
+        self._failing_since = 0.0  # only for the log
         self._failures = 0
         self._silences = 0
         self._handshake_s = 0.0
@@ -45,15 +49,21 @@ class Route:
 
     def greeted(self, handshake_s: float) -> None:
         self._handshake_s = handshake_s
+        if self.log:
+            self.log.connected(self.address, self._failures > 0)
 
     def answered(self) -> None:
         if self._failures:
             self._failures = self._silences = 0
             self._troubles.clear()
+            if self.log:
+                self.log.recovered(self.address)
 
     def failed(self, reason: str, silent: bool) -> float:
         """Move to the next node. Returns the pause before dialling it: none in the first round."""
         self._troubles[self.address] = reason
+        if self.log:
+            self._tell(self.log, reason)
         self.addresses.append(self.addresses.pop(0))
         if silent and self.silence_s < MAX_SILENCE_S:
             self._silences += 1
@@ -63,3 +73,10 @@ class Route:
             return 0.0
         longest_s = min(BACKOFF_S * 2.0 ** min(rounds - 1, 8), MAX_BACKOFF_S)
         return longest_s * self._random.uniform(0.5, 1)
+
+    def _tell(self, log: ClientLog, reason: str) -> None:
+        if not self._failures:
+            self._failing_since = monotonic()
+        log.lost(self.address, reason)
+        if self._failures >= len(self.addresses):
+            log.stranded(self._failing_since, self.troubles)

@@ -4,6 +4,7 @@ import base64
 import json
 import math
 from collections.abc import Iterable
+from datetime import datetime
 from typing import Any, NoReturn
 
 from msgpack import ExtType, Timestamp
@@ -31,7 +32,10 @@ def to_bytes(value: Any) -> bytes:
 
 def as_record(document: Document) -> dict[str, Any]:
     """A document as JSON: what --json prints, and what HTTP sends."""
-    record = {"key": document.key, "revision": document.revision}
+    record: dict[str, Any] = {"key": document.key, "revision": document.revision}
+    for name, date in ("saved_at", document.saved_at), ("expires_at", document.expires_at):
+        if date:
+            record[name] = date_text(date)
     if document.deleted:
         return record | {"deleted": True}
     return record | {
@@ -40,6 +44,11 @@ def as_record(document: Document) -> dict[str, Any]:
         "labels": document.labels,
         "value": tag(document.value),
     }
+
+
+def date_text(date: datetime) -> str:
+    """A date in UTC, as in 2030-01-31T23:59:59.250Z."""
+    return date.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def parse_json(data: bytes | str) -> Any:
