@@ -105,6 +105,19 @@ MAX_HTTP_HEADERS = 500
 HTTP_HEADERS_S = 10.0  # also how long an idle connection is kept
 HTTP_BODY_S = 60.0
 
+# The port of --etcd
+MAX_ETCD_CONNECTIONS = 2000
+MAX_ETCD_STREAMS = 4096  # calls at once on one gRPC connection
+MAX_ETCD_CALLS = 50_000  # on one node, open streams included
+MAX_ETCD_RESETS_PER_S = 10_000  # of calls, by one connection
+MAX_ETCD_MESSAGE_BYTES = 2 * MIB  # from a client
+MAX_ETCD_UPLOAD_BYTES = 8 * MIB  # of one connection's unanswered requests over 64 KiB
+MAX_ETCD_BACKLOG_BYTES = 8 * MIB  # of answers that one connection has yet to take
+MAX_ETCD_JSON_BYTES = 3 * MIB
+MAX_ETCD_JSON_ITEMS = 50_000
+MAX_ETCD_DEPTH = 100  # of messages within messages, as protobuf's own parser has it
+ETCD_IDLE_S = 300.0  # how long a JSON connection is kept between requests
+
 # The port of --probes
 MAX_PROBE_CONNECTIONS = 64
 MAX_PROBE_BUFFER_BYTES = 4 * MIB

@@ -107,8 +107,9 @@ class Credentials:
         """For Twisted's `wrapClientTLS` and `TLSMemoryBIOFactory`."""
         return _Connections(self, self.refresh().client_options(host))
 
-    def server_options(self) -> Any:
-        return _Connections(self, self.refresh().server_options)
+    def server_options(self, http2: bool = False) -> Any:
+        files = self.refresh()
+        return _Connections(self, files.http2_options if http2 else files.server_options)
 
     def check_node(self, host: str | None = None) -> None:
         """Raise TLSError unless these are fit for a node, so that it need not fail at each dial.
@@ -237,6 +238,13 @@ class Files:
 
         # curl and browsers offer protocols, and Twisted fails the handshake if none is listed.
         return CertificateOptions(**self._load_options(), acceptableProtocols=[b"http/1.1"])
+
+    @cached_property
+    def http2_options(self) -> Any:
+        from twisted.internet.ssl import CertificateOptions
+
+        # gRPC offers only HTTP/2. Those who offer both are given the first, since they want JSON.
+        return CertificateOptions(**self._load_options(), acceptableProtocols=[b"http/1.1", b"h2"])
 
     def _load_options(self) -> dict[str, Any]:
         from OpenSSL import crypto

@@ -19,6 +19,7 @@ from paxos.launch import Daemon
 
 READY_PATIENCE_S = 60.0
 PAGE_PORT_OFFSET = 1000
+ETCD_PORT = 2379
 
 
 @click.command()
@@ -39,7 +40,15 @@ PAGE_PORT_OFFSET = 1000
     show_default=True,
     help="The first node's port; the others follow it.",
 )
-def dev(size: int, data_dir: Path, port: int) -> None:
+@click.option(
+    "--etcd",
+    type=click.IntRange(1, 65528),
+    is_flag=False,
+    flag_value=ETCD_PORT,
+    metavar="[PORT]",
+    help=f"Also serve etcd's API, at port {ETCD_PORT} or PORT and those that follow it.",
+)
+def dev(size: int, data_dir: Path, port: int, etcd: int | None) -> None:
     """Run a cluster on this machine, until Ctrl-C.
 
     \b
@@ -48,6 +57,9 @@ def dev(size: int, data_dir: Path, port: int) -> None:
     """
     pages = [_page_address(port + PAGE_PORT_OFFSET + n) for n in range(size)]
     daemons = _plan(data_dir, port, pages)
+    endpoints = [f"127.0.0.1:{etcd + n}" for n in range(size)] if etcd else []
+    for daemon, endpoint in zip(daemons, endpoints, strict=False):
+        daemon.options += ["--etcd", endpoint]
     stopping = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: stopping.set())
@@ -55,7 +67,7 @@ def dev(size: int, data_dir: Path, port: int) -> None:
         for daemon in daemons:
             daemon.start()
         if _wait_until_ready(daemons, stopping):
-            _welcome(daemons, pages, data_dir)
+            _welcome(daemons, pages, endpoints, data_dir)
             _watch(daemons, stopping)
     finally:
         _stop(daemons)
@@ -108,7 +120,7 @@ def _wait_until_ready(daemons: list[Daemon], stopping: threading.Event) -> bool:
     return False
 
 
-def _welcome(daemons: list[Daemon], pages: list[str], data_dir: Path) -> None:
+def _welcome(daemons: list[Daemon], pages: list[str], endpoints: list[str], data_dir: Path) -> None:
     program = os.environ.get("PAXOS_PROGRAM", "paxos")
     nodes = ",".join(daemon.address for daemon in daemons)
     click.echo(f"The cluster is ready. Data and logs are in {data_dir}.\n")
@@ -121,6 +133,8 @@ def _welcome(daemons: list[Daemon], pages: list[str], data_dir: Path) -> None:
         click.echo(f"  export PAXOS_NODES={nodes}")
     click.echo(f"  {program} save greeting hello --nodes {daemons[0].address}")
     click.echo(f"  {program} read greeting --nodes {daemons[-1].address}")
+    if endpoints:
+        click.echo(f"  etcdctl --endpoints {','.join(endpoints)} get greeting")
     click.echo(f"  {program} status\n\nCtrl-C stops the cluster.")
 
 

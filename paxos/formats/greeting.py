@@ -4,7 +4,7 @@ from typing import Any
 
 import attrs
 import msgpack
-from attrs.validators import deep_iterable, ge, in_, instance_of, optional
+from attrs.validators import deep_iterable, ge, in_, instance_of, max_len, optional
 
 from paxos.consensus.membership import Member, Membership
 from paxos.formats.address import is_name, parse_address
@@ -13,6 +13,7 @@ from paxos.formats.shapes import reader
 
 VERSION = 3  # Nodes that differ in this refuse each other, so add fields or tags instead.
 MAX_ID_CHARS = 64
+MAX_URL_CHARS = 1024
 
 # The first three open a link that stays. The others are closed once they are answered.
 PROPOSE, MONITOR, LEARN, ASK, JOIN = "propose", "monitor", "learn", "ask", "join"
@@ -35,6 +36,7 @@ class Greeting:
     target_id: str = attrs.field(default="", validator=instance_of(str))
     target_name: str = attrs.field(default="", validator=instance_of(str))
     newest: int = attrs.field(default=1, validator=instance_of(int))  # of the cluster versions
+    etcd_url: str = attrs.field(default="", validator=[instance_of(str), max_len(MAX_URL_CHARS)])
 
     def encode(self) -> bytes:
         return _encode(self)

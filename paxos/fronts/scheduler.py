@@ -9,12 +9,15 @@ from paxos.host import Clock
 SLICE_S = 0.005
 
 
-class Connection(Protocol):
+class Runnable(Protocol):
+    def work(self) -> None: ...
+
+
+class Connection(Runnable, Protocol):
     """What the scheduler needs of a connection."""
 
     moved_at: float
 
-    def work(self) -> None: ...
     def tick(self, now: float) -> bool: ...
     def buffered_bytes(self) -> int: ...
     def drop(self, reason: str) -> None: ...
@@ -32,12 +35,12 @@ class Scheduler:
         # Dicts serve as ordered sets, since a simulated run must repeat exactly.
         self.connections: dict[Connection, None] = {}
         self._active: dict[Connection, None] = {}
-        self._runnable: dict[Connection, None] = {}
+        self._runnable: dict[Runnable, None] = {}
         self._slice_due = False
         self.slice_left_s = SLICE_S
         ticker.on_tick.append(self._tick)
 
-    def schedule(self, connection: Connection) -> None:
+    def schedule(self, connection: Runnable) -> None:
         self._runnable[connection] = None
         self._slice_soon()
 

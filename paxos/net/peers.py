@@ -58,6 +58,7 @@ class Peer:
         self.failures = 0
         self.complaint = ""
         self.foreign = False  # another cluster answers at its address
+        self.etcd_url = ""  # as it last said
 
 
 class Peers:
@@ -137,6 +138,12 @@ class Peers:
             return configured
         return (member.address, configured)[attempt % 2]
 
+    def etcd_url(self, member_id: str) -> str:
+        """Empty if it has none, or has not greeted us since we started."""
+        if member_id == self._me:
+            return self._greeting.etcd_url
+        return self._peers[member_id].etcd_url if member_id in self._peers else ""
+
     def has_room(self, peer_id: str) -> bool:
         return peer_id in self._peers or (
             len(self._peers) < len(self._membership.members) + MAX_STRANGERS
@@ -145,7 +152,7 @@ class Peers:
     def adopt(self, connection: FramedProtocol, greeting: Greeting) -> None:
         """Take over a connection whose greeting has been checked and answered."""
         peer = self._peers.setdefault(greeting.member.id, Peer(greeting.member))
-        peer.member = greeting.member
+        peer.member, peer.etcd_url = greeting.member, greeting.etcd_url
         self._attach(peer, _ANSWERED[greeting.purpose], connection)
         self._dial(peer)
 

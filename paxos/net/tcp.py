@@ -44,11 +44,13 @@ class TcpNetwork:
     def listen(self, address: str, accept: Callable[[], Protocol]) -> Callable[[], object]:
         return self.serve(address, _Making(accept))
 
-    def serve(self, address: str, factory: Any, public: bool = False) -> Callable[[], object]:
+    def serve(
+        self, address: str, factory: Any, public: bool = False, http2: bool = False
+    ) -> Callable[[], object]:
         """A `public` port has no TLS, and yet may be beyond loopback."""
         factory.noisy = False
         if self._credentials is not None and not public:
-            factory = _Securing(self._credentials, factory)
+            factory = _Securing(self._credentials, factory, http2)
         with _bind(address, anywhere=public or self._credentials is not None) as listener:
             # The reactor takes a copy of the socket.
             port = self._reactor.adoptStreamPort(listener.fileno(), listener.family, factory)
@@ -153,12 +155,12 @@ class _Making(_Quiet):
 class _Securing(_Quiet):
     """Asks for the certificates at each connection, so that a renewal needs no restart."""
 
-    def __init__(self, credentials: Credentials, inner: Any) -> None:
+    def __init__(self, credentials: Credentials, inner: Any, http2: bool) -> None:
         self._credentials = credentials
-        self._inner = inner
+        self._inner, self._http2 = inner, http2
 
     def buildProtocol(self, addr: Any) -> Any:
-        options = self._credentials.server_options()
+        options = self._credentials.server_options(self._http2)
         return TLSMemoryBIOFactory(options, False, self._inner).buildProtocol(addr)
 
     def startFactory(self) -> None:

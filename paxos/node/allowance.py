@@ -23,17 +23,18 @@ class Allowance:
     handshakes: int = limits.MAX_HANDSHAKES
     http: int = limits.MAX_HTTP_CONNECTIONS
     probes: int = limits.MAX_PROBE_CONNECTIONS
+    etcd: int = limits.MAX_ETCD_CONNECTIONS
     accepts: int = limits.MAX_ACCEPTS
     buffer_bytes: int = limits.MAX_NODE_BUFFER_BYTES
     http_buffer_bytes: int = limits.MAX_HTTP_BUFFER_BYTES
     shortages: tuple[str, ...] = ()  # for the log
 
 
-def measure(http: bool, probes: bool) -> Allowance:
+def measure(http: bool, probes: bool, etcd: bool = False) -> Allowance:
     """The flags say which ports the node has. Raises StartError."""
     allowance = Allowance()
     if (files := _soft_limit(resource.RLIMIT_NOFILE)) is not None:
-        allowance = fit_files(allowance, files, _open_files(), http, probes)
+        allowance = fit_files(allowance, files, _open_files(), http, probes, etcd)
     memories = [_soft_limit(resource.RLIMIT_AS), _soft_limit(resource.RLIMIT_DATA)]
     if known := [each for each in (*memories, *cgroup_limits()) if each is not None]:
         allowance = fit_memory(allowance, min(known))
@@ -46,7 +47,9 @@ def measure(http: bool, probes: bool) -> Allowance:
     return allowance
 
 
-def fit_files(full: Allowance, allowed: int, in_use: int, http: bool, probes: bool) -> Allowance:
+def fit_files(
+    full: Allowance, allowed: int, in_use: int, http: bool, probes: bool, etcd: bool = False
+) -> Allowance:
     free = allowed - in_use
     if free < limits.MIN_FREE_FILES:
         raise StartError(
@@ -55,7 +58,7 @@ def fit_files(full: Allowance, allowed: int, in_use: int, http: bool, probes: bo
         )
     reserved = min(limits.RESERVED_FILES, max(free // 3, limits.MIN_FREE_FILES // 2))
     shared = free - reserved
-    wanted = full.clients + http * full.http + probes * full.probes
+    wanted = full.clients + http * full.http + probes * full.probes + etcd * full.etcd
     if shared >= wanted + full.handshakes:
         return full
     # A handshake is brief, so those give way first.
@@ -67,13 +70,15 @@ def fit_files(full: Allowance, allowed: int, in_use: int, http: bool, probes: bo
         clients=max(1, int(full.clients * part)),
         http=max(2, int(full.http * part)),
         probes=max(2, int(full.probes * part)),
+        etcd=max(2, int(full.etcd * part)),
         accepts=min(full.accepts, reserved // 16),  # those turned away are open for a turn
     )
     if part == 1:
         return fitted
     shortage = (
         f"The process may open only {allowed:,} files, so this node takes {fitted.clients:,} "
-        f"clients{f' and {fitted.http:,} HTTP connections' * http}; raise `ulimit -n` for more"
+        f"clients{f' and {fitted.http:,} HTTP connections' * http}"
+        f"{f' and {fitted.etcd:,} etcd connections' * etcd}; raise `ulimit -n` for more"
     )
     return attrs.evolve(fitted, shortages=(*full.shortages, shortage))
 

@@ -27,6 +27,7 @@ class Config:
     listen: str | None = None  # if not `address`
     http: str | None = None
     probes: str | None = None
+    etcd: str | None = None
     tls_dir: str | None = None
     allowance: Allowance = attrs.field(factory=Allowance)  # measured as the node starts
     # Only the simulator changes these.
@@ -37,6 +38,16 @@ class Config:
     def seeds(self) -> list[str]:
         """Where to ask after the cluster."""
         return [*self.join, *(at for name, at in self.cluster.items() if name != self.name)]
+
+    @property
+    def etcd_url(self) -> str:
+        """Where etcd's clients are told to find it. Empty without `etcd`."""
+        if self.etcd is None:
+            return ""
+        own = parse_address(self.etcd)
+        if own.host in ("0.0.0.0", "::"):
+            own = own._replace(host=parse_address(self.address).host)
+        return f"{'http' if self.tls_dir is None else 'https'}://{own}"
 
 
 def configure(
@@ -50,6 +61,7 @@ def configure(
     time_scale: float | str = 1.0,
     http: str | None = None,
     probes: str | None = None,
+    etcd: str | None = None,
     tls_dir: str | None = None,
 ) -> Config:
     """Check options that are spelled as on the command line. Raises StartError."""
@@ -74,6 +86,8 @@ def configure(
         _check_dialled(dialled, secured=tls_dir is not None)
     if type not in MEMBER_TYPES:
         raise StartError(f"--type is one of {', '.join(MEMBER_TYPES)}, not {type!r}")
+    if etcd is not None and type == "witness":
+        raise StartError("a witness holds no documents, so it cannot serve --etcd")
     return Config(
         name=name,
         address=address,
@@ -84,6 +98,7 @@ def configure(
         listen=listen,
         http=None if http is None else _address("--http", http),
         probes=None if probes is None else _address("--probes", probes),
+        etcd=None if etcd is None else _address("--etcd", etcd),
         tls_dir=tls_dir,
     )
 

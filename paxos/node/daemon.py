@@ -45,6 +45,7 @@ class Options(usage.Options):
         ("type", None, "full", "full, witness or read-only."),
         ("http", None, None, "HOST:PORT for the status page, health, metrics and documents."),
         ("probes", None, None, "HOST:PORT for only /health and /metrics, without TLS."),
+        ("etcd", None, None, "HOST:PORT for etcd's v3 API, as gRPC and JSON."),
         ("tls-dir", None, None, "Its certificates. Without them it listens on loopback only."),
         ("time-scale", None, "1", "Stretch every time-out, for distant sites or slow disks."),
         ("machine", None, None, "module:Class of a state machine, in place of the documents."),

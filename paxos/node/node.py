@@ -55,6 +55,7 @@ class Node:
         self.config, self.folder, self.machine = config, folder, machine
         self.clock, self.fail, self._observer = clock, fail, observer
         self.on_ready: list[Callable[[], object]] = []
+        self.on_leaving: list[Callable[[], object]] = []
         self.absence = f"node {config.name} is still waiting for its peers"
         # None until the node belongs to a cluster.
         self.replica: Replica | None = None
@@ -105,6 +106,8 @@ class Node:
 
     def hand_over(self, done: Callable[[], object]) -> None:
         """Prepare to stop, so that nobody has to wait for this node."""
+        for callback in self.on_leaving:
+            callback()
         if self.replica is None:
             done()
         else:
@@ -229,7 +232,9 @@ class Node:
         executor = Executor(
             state, None if config.type == "witness" else self.machine, config.newest
         )
-        greeting = Greeting(JOIN, self.me, before.cluster_id, newest=config.newest)
+        greeting = Greeting(
+            JOIN, self.me, before.cluster_id, newest=config.newest, etcd_url=config.etcd_url
+        )
         self.peers = peers = Peers(
             greeting, founders, config.cluster, config.time_scale, clock, self._network, self.fail
         )

@@ -62,6 +62,7 @@ class NodeService(Service):
             from paxos.node.http import serve_http
 
             self._serve_http = serve_http
+        self._serve_etcd = _load_etcd(self.machine) if self.config.etcd else None
         self._client: Any = None
         self._awaiting: list[Deferred[Any]] = []
         self._run: _Run | None = None
@@ -91,7 +92,7 @@ class NodeService(Service):
         from twisted.internet import reactor
 
         self._reactor: Any = reactor
-        allowance = measure(http=bool(self.config.http), probes=bool(self.config.probes))
+        allowance = measure(*map(bool, (self.config.http, self.config.probes, self.config.etcd)))
         self.config = evolve(self.config, allowance=allowance)
         for shortage in allowance.shortages:
             log.warn("{shortage}", shortage=shortage)
@@ -165,6 +166,11 @@ class NodeService(Service):
         node.on_ready.append(lambda: self._ready(node))
         if self._serve_http:
             run.on_stop += self._serve_http(node, run.network, run.certificates)
+        if self._serve_etcd:
+            worker = run.worker("etcd")
+            run.on_stop.append(
+                self._serve_etcd(node, config.etcd, run.network, worker, run.certificates)
+            )
         return node
 
     def _ready(self, node: Node) -> None:
@@ -232,6 +238,21 @@ class NodeService(Service):
                 self._fail(error)
 
         self._closed = self._end_run().addCallback(closed)
+
+
+def _load_etcd(machine: StateMachine) -> Callable[..., Callable[[], object]]:
+    if not isinstance(machine, DocumentStore):
+        raise StartError("--etcd serves documents, so it cannot be used with --machine")
+    try:
+        from paxos.node.etcd import serve_etcd
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] not in ("google", "ngh2"):
+            raise
+        raise StartError(
+            "--etcd needs ngh2 and protobuf: install this package with its extra `etcd`, "
+            "as in `pip install '.[etcd]'`"
+        ) from None
+    return serve_etcd
 
 
 class _Run:

@@ -32,6 +32,14 @@ def test_connections_never_take_all_the_files(allowed):
     assert bool(fit.shortages) == (fit.clients < limits.MAX_CONNECTIONS) == (allowed <= 4096)
 
 
+@pytest.mark.parametrize("allowed", [80, 1024, 5000, 16_384])
+def test_the_etcd_port_shares_the_files(allowed):
+    fit = fit_files(Allowance(), allowed, 10, http=True, probes=True, etcd=True)
+    connections = fit.clients + fit.handshakes + fit.http + fit.probes + fit.etcd + 4 * fit.accepts
+    assert connections + 20 <= allowed - 10
+    assert (f"{fit.etcd:,} etcd connections" in "".join(fit.shortages)) == (allowed <= 5000)
+
+
 def test_too_few_files_are_named():
     with pytest.raises(StartError, match="ulimit -n"):
         fit_files(Allowance(), 40, 10, http=False, probes=False)

@@ -43,7 +43,7 @@ def run_cli(*arguments, input=b"", env=None, status=0, program=PAXOS, cwd=None):
 class Node(Daemon):
     """`address` is where it listens, `public` what its peers dial, `http` its HTTP side."""
 
-    public = http = None
+    public = http = etcd = None
 
     def wipe(self):
         """Lose the machine, disk and all. `start` brings it back empty."""
@@ -66,6 +66,7 @@ class Cluster:
         node_options=None,
         client_options=None,
         http=False,
+        etcd=False,
         proxied=False,
         twistd=TWISTD,
         env=None,
@@ -75,6 +76,7 @@ class Cluster:
         self.nodes = []
         self.links = Links() if proxied else None
         self._options, self._http, self._twistd = options, http, twistd
+        self._etcd = etcd
         self._env = os.environ | (env or {})
         self._client_options = {"timeout": 20.0} | (client_options or {})
         self._clients = []
@@ -96,6 +98,9 @@ class Cluster:
         if self._http:
             node.http = free_address()
             node.options += ["--http", node.http]
+        if self._etcd and "witness" not in options:
+            node.etcd = free_address()
+            node.options += ["--etcd", node.etcd]
         self.nodes.append(node)
         return node
 

@@ -55,14 +55,17 @@ class Call:
     permit: Permit
     needs_leader = False  # The client asks that the call fail while there is no leader.
     closed = False
-    # The client has yet to take much that was sent. Make no large answer until `on_drained`.
-    backlogged = False
 
     # A service replaces those that it needs. The first two are for streams.
     on_message: Callable[[Any], object] = staticmethod(_nothing)
     on_last_message: Callable[[], object] = staticmethod(_nothing)  # The client will send no more.
     on_drained: Callable[[], object] = staticmethod(_nothing)
     on_closed: Callable[[], object] = staticmethod(_nothing)  # Not after `reply` or `finish`.
+
+    @property
+    def backlogged(self) -> bool:
+        """The client has yet to take much that was sent. If so, `on_drained` will be called."""
+        return False
 
     def reply(self, message: Any) -> None:
         """Send the only answer, and finish."""

@@ -44,6 +44,8 @@ class Answered(Exception):
 class Server(ServerFactory[Any]):
     """Accepts HTTP connections, and keeps the totals that bound them."""
 
+    idle_s = limits.HTTP_HEADERS_S  # from an answer to the headers of the next request
+
     def __init__(
         self,
         clock: Clock,
@@ -380,7 +382,7 @@ class Request(http.Request):
 
     def _finish(self) -> None:
         if self.connection.open:
-            self.connection.allow(limits.HTTP_HEADERS_S)
+            self.connection.allow(self.connection.server.idle_s)
             try:
                 self.finish()
             except Exception:  # It also parses the next request, which must not stop the node.
