@@ -15,6 +15,11 @@ class Clock(Protocol):
         """A delay of zero means the end of this turn of the event loop."""
 
 
+class NodeClock(Clock, Protocol):
+    def date(self) -> float:
+        """Seconds since 1970. It may step, so it is only ever shown to people."""
+
+
 class Logger(Protocol):
     """Takes a format string, and its fields by name."""
 

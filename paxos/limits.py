@@ -3,7 +3,7 @@
 KIB = 1024
 MIB = 1024 * KIB
 
-MAX_KEY_BYTES = 500
+MAX_KEY_BYTES = 1024
 MAX_VALUE_BYTES = 8 * MIB
 
 # Frames
@@ -24,7 +24,7 @@ MAX_CONNECTION_BACKLOG_BYTES = 256 * KIB
 MAX_NODE_REQUESTS = 4096  # every node may have to apply them all in one turn of its loop
 MAX_NODE_REQUEST_BYTES = 32 * MIB
 MAX_NODE_BUFFER_BYTES = 128 * MIB
-MAX_POLLS = 10_000
+MAX_POLLS = 50_000
 MAX_POLL_BYTES = 16 * MIB
 MAX_SLOT_WEIGHT = 4000  # of bulk commands; see StateMachine.weight
 LONG_POLL_S = 5.0
@@ -72,6 +72,10 @@ MAX_LABEL_BYTES = 2 * KIB  # all of a document's names and values, which each ve
 MAX_BULK_ITEMS = 1000  # changes or conditions in a transaction, keys in a read, records appended
 DEFAULT_HISTORY_VERSIONS = 100_000
 DEFAULT_HISTORY_BYTES = 256 * MIB
+DEFAULT_HISTORY_S = 3600.0
+MAX_KEY_TTL_S = 315_360_000.0  # ten years
+MAX_SWEEPS = 256  # large deletions that are still being cleared
+MAX_SWEEPS_REMEMBERED = 10_000
 TRIM_STEP_VERSIONS = 2000  # versions or log records dropped in one go
 
 # One page of a listing, history, watch or log. The item that crosses the line is its last.
@@ -81,8 +85,10 @@ PAGE_BYTES = 1 * MIB
 # Sessions and locks
 MIN_TTL_S = 0.1
 MAX_TTL_S = 86_400.0
-MAX_SESSION_DOCUMENTS = 1000
+MAX_GRANT_TTL_S = 9_000_000_000.0  # as in etcd
 MAX_SESSION_LOCKS = 256
+MAX_PERMITS = 100_000
+MAX_CLAIMED = 4000  # jobs of one queue in progress
 MAX_LOCK_VALUE_BYTES = 4 * KIB
 
 # The volume of a data folder. Each is less on a small one.

@@ -16,9 +16,10 @@ class Tuning(NamedTuple):
     scrub_bytes: int = 256 * KIB  # of the log, checked at a time
     segment_bytes: int = 16 * MIB
     slice_rows: int = 2000  # written to a checkpoint at a time
-    # The next two are part of the formats, so every real node must have the same.
+    # The next three are part of the formats, so every real node must have the same.
     chunk_rows: int = 4096  # It bounds the time that a snapshot's chunk takes on the event loop.
     run_changes: int = 32  # in a stored run of history
+    bulk_keys: int = 1000  # that one command deletes; a larger deletion is swept
 
 
 PRODUCTION = Tuning()

@@ -4,7 +4,7 @@ A row of a table costs more than several small writes do, so they are stored in 
 is still open, in memory. A checkpoint saves it among the counters.
 """
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
@@ -18,7 +18,10 @@ from paxos.storage.state import State
 # A run is one flat list. Each change has its revision, its key, the row that it wrote, and
 # sometimes the row that it replaced.
 _REVISION, _KEY, _ROW, _REPLACED = range(_FIELDS := 4)
-_DECODED_RUNS = 16  # Watchers all want the same few.
+_DECODED_RUNS = 64  # Watchers all want the same few.
+# A sweep is one change with this key, whose row is the sweep's id and range. Each deletion that it
+# writes out later is a change with an empty key, under the revision that is then the latest.
+RANGE_KEY = b"\xff"
 
 
 class Changes:
@@ -26,7 +29,7 @@ class Changes:
         self._runs = state.table("changes")
         self._counters = state.table("counters")
         self._pack = packer()
-        self._per_run = state.tuning.run_changes
+        self.per_run = state.tuning.run_changes
         self._closed_run = lru_cache(_DECODED_RUNS)(self._decode)
         self.count = 0  # Also the number of the next change.
         self._first_run = 0
@@ -40,8 +43,8 @@ class Changes:
     def add(self, revision: int, key: bytes, row: bytes, replaced: bytes | None) -> None:
         self._open += revision, key, row, replaced
         self.count += 1
-        if not self.count % self._per_run:
-            self._runs.put(ordinal(self.count // self._per_run - 1), self._pack(self._open))
+        if not self.count % self.per_run:
+            self._runs.put(ordinal(self.count // self.per_run - 1), self._pack(self._open))
             self._open = []
 
     def row(self, number: int) -> bytes | None:
@@ -50,9 +53,23 @@ class Changes:
     def replaced(self, number: int) -> bytes | None:
         return self._field(number, _REPLACED)
 
-    def since(self, after: int) -> Iterator[tuple[int, bytes, bytes]]:
-        """Revision, key and row of each change with a later revision, in order."""
-        last = self.count // self._per_run
+    def at(self, number: int) -> list[Any]:
+        """The revision, key and row of a change that is kept."""
+        index, offset = divmod(number, self.per_run)
+        return self._run(index)[offset * _FIELDS : offset * _FIELDS + _REPLACED]
+
+    def between(self, first: int, stop: int) -> Iterator[tuple[int, bytes, bytes]]:
+        """The number, key and row of those that are kept."""
+        first = max(first, self._first_run * self.per_run)
+        while first < stop:
+            index, offset = divmod(first, self.per_run)
+            run, end = self._run(index)[offset * _FIELDS :], min(stop, (index + 1) * self.per_run)
+            yield from zip(range(first, end), run[_KEY::_FIELDS], run[_ROW::_FIELDS], strict=False)
+            first = end
+
+    def first_after(self, after: int) -> int:
+        """The number of the first change with a later revision, or of the next to come."""
+        last = self.count // self.per_run
 
         def begins_later(index: int) -> bool:
             run = self._run(index)
@@ -63,24 +80,20 @@ class Changes:
         while low > self._first_run and begins_later(low):
             low, step = max(self._first_run, low - step), 2 * step
         start = bisect_left(range(last + 1), True, low + 1, key=begins_later) - 1
-        for index in range(start, last + 1):
-            run = self._run(index)
-            for at in range(0, len(run), _FIELDS):
-                if run[at] > after:
-                    yield run[at], run[at + _KEY], run[at + _ROW]
+        return start * self.per_run + bisect_right(self._run(start)[_REVISION::_FIELDS], after)
 
     def has_run_below(self, number: int) -> bool:
-        return self._first_run < number // self._per_run
+        return self._first_run < number // self.per_run
 
     def drop_runs_below(self, number: int, most: int) -> None:
-        stop = min(number // self._per_run, self._first_run + most)
+        stop = min(number // self.per_run, self._first_run + most)
         while self._first_run < stop:
             self._runs.delete(ordinal(self._first_run))
             self._first_run += 1
 
     def erase_below(self, number: int) -> None:
         """Blank the earlier changes that share a run with this one."""
-        index, earlier = divmod(number, self._per_run)
+        index, earlier = divmod(number, self.per_run)
         run = self._run(index)
         for at in range(0, earlier * _FIELDS, _FIELDS):
             run[at + _KEY : at + _FIELDS] = b"", None, None
@@ -88,11 +101,11 @@ class Changes:
             self._runs.put(ordinal(index), self._pack(run))
 
     def _field(self, number: int, field: int) -> bytes | None:
-        index, offset = divmod(number, self._per_run)
+        index, offset = divmod(number, self.per_run)
         return self._run(index)[offset * _FIELDS + field] if index >= self._first_run else None
 
     def _run(self, index: int) -> list[Any]:
-        return self._open if index == self.count // self._per_run else self._closed_run(index)
+        return self._open if index == self.count // self.per_run else self._closed_run(index)
 
     def _decode(self, index: int) -> list[Any]:
         stored = self._runs.get(ordinal(index))

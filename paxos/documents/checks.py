@@ -12,7 +12,8 @@ from paxos import limits
 from paxos.documents import selectors
 from paxos.errors import InvalidRequest
 from paxos.formats.frames import HARMLESS_BYTES, proved
-from paxos.machine.keys import check_key
+from paxos.documents.ranges import bound
+from paxos.machine.keys import VERSION_1_KEY_BYTES, check_key
 
 Check = Callable[[Any], object]
 Shape = tuple[int, list[Check]]  # How many arguments are required, and a check for each possible.
@@ -100,12 +101,52 @@ def _needs(check: Check, given: Any) -> int:
     return check.needs(given) if type(check) is Versioned else 1
 
 
-def _number(what: str, least: int = 0) -> Check:
+def key_needs(given: Any) -> int:
+    short = type(given) is not str or len(given) <= VERSION_1_KEY_BYTES // 4
+    return 1 if short or len(given.encode()) <= VERSION_1_KEY_BYTES else 2
+
+
+def _number(what: str, least: int = 0, most: int = (1 << 63) - 1) -> Check:
     def check(number: Any) -> None:
-        if type(number) is not int or not least <= number < 1 << 63:
-            raise InvalidRequest(f"{what} must be a whole number from {least} to 2**63 - 1")
+        if type(number) is not int or not least <= number <= most:
+            raise InvalidRequest(f"{what} must be a whole number from {least} to {most}")
 
     return check
+
+
+def _seconds(what: str, least: float, most: float) -> Check:
+    def check(given: Any) -> None:
+        if type(given) not in (int, float) or not least <= given <= most:
+            raise InvalidRequest(f"{what} must be {least:g} to {most:.0f} seconds")
+
+    return check
+
+
+def _bound(given: Any) -> None:
+    if type(given) not in (str, bytes) or len(bound(given)) > limits.MAX_KEY_BYTES + 1:
+        raise InvalidRequest(f"start and end are text of at most {limits.MAX_KEY_BYTES} bytes")
+
+
+def _range(**others: Check) -> Check:
+    """The options of a request about a range."""
+    options: Any = _options(start=_bound, end=_bound, exact=_flag, **others)
+
+    def check(given: Any) -> None:
+        options(given)
+        if "start" in given and "end" in given and bound(given["start"]) > bound(given["end"]):
+            raise InvalidRequest("the range is reversed: start must not come after end")
+
+    return Versioned(check, options.needs)
+
+
+def place(given: Any) -> None:
+    match given:
+        case [after, number, bytes(key), quiet]:
+            _bound(key)
+            for each in after, number, quiet:
+                revision(each)
+        case _:
+            at(given)
 
 
 def _optional(check: Check) -> Check:
@@ -156,7 +197,7 @@ def _labels(labels: Any) -> None:
         raise InvalidRequest(f"a document's labels are at most {limits.MAX_LABEL_BYTES:,} bytes")
 
 
-def joined(given: Any) -> None:
+def _joined(given: Any) -> None:
     if type(given) is not list:
         session(given)
     elif len(given) != 2:
@@ -173,12 +214,7 @@ def _fence(fence: Any) -> None:
     token(fence[1])
 
 
-def ttl(ttl_s: Any) -> None:
-    if type(ttl_s) not in (int, float) or not limits.MIN_TTL_S <= ttl_s <= limits.MAX_TTL_S:
-        raise InvalidRequest(f"ttl must be {limits.MIN_TTL_S} to {limits.MAX_TTL_S:.0f} seconds")
-
-
-def conditions(given: Any) -> None:
+def _conditions(given: Any) -> None:
     _many("the conditions", check_key, kind=dict)(given)
     for expected in given.values():
         revision(expected)
@@ -191,41 +227,77 @@ def _changes(given: Any) -> None:
 
 
 def _changes_need(given: Any) -> int:
-    unusual = [change for change in given if len(change) > 3 or change[0] != "save"]
-    return max([arguments_need(each, _CHANGES[each[0]][1]) for each in unusual], default=1)
+    return max(
+        [
+            key_needs(each[1])
+            if len(each) == 3 and each[0] == "save"
+            else arguments_need(each, _CHANGES[each[0]][1])
+            for each in given
+        ],
+        default=1,
+    )
+
+
+def _session_needs(given: Any) -> int:
+    return 2 if type(given) is int and given >> 63 > 0 else 1
+
+
+def _joined_needs(given: Any) -> int:
+    if type(given) is list:
+        return max(_session_needs(given[0]), key_needs(given[1]))
+    return _session_needs(given)
 
 
 changes = Versioned(_changes, _changes_need)
-key = check_key
-name = partial(check_key, what="a name")
-prefix = partial(check_key, what="a prefix", least=0)
+conditions = Versioned(_conditions, lambda given: max(map(key_needs, given), default=1))
+joined = Versioned(_joined, _joined_needs)
+fence = Versioned(_fence, lambda given: key_needs(given[0]))
+key = Versioned(check_key, key_needs)
+name = Versioned(partial(check_key, what="a name"), key_needs)
+prefix = Versioned(partial(check_key, what="a prefix", least=0), key_needs)
+any_start = _optional(prefix)
 value = check_value
 lock_value = partial(check_value, max_bytes=limits.MAX_LOCK_VALUE_BYTES)
 revision = _number("a revision")
 at = _optional(revision)
-session = _number("a session id", 1)
+session = Versioned(_number("a session id", 1, (1 << 64) - 1), _session_needs)
+any_session = _number("a session id", 0, (1 << 64) - 1)
 token = _number("a token")
 position = _number("a position", 1)
 start = _optional(position)
-keys = _many("the keys", key)
+amount = _number("an increment", -(1 << 63))
+permits = since(2, _number("the permits", 1, limits.MAX_PERMITS))
+sweep = _number("a deletion's id", 1)
+flag = _flag
+keys = _many("the keys", check_key)
 values = _many("the records", value, 1)
+ttl = _seconds("ttl", limits.MIN_TTL_S, limits.MAX_TTL_S)
+granted_ttl = _seconds("ttl", limits.MIN_TTL_S, limits.MAX_GRANT_TTL_S)
+key_ttl = since(2, _seconds("ttl", limits.MIN_TTL_S, limits.MAX_KEY_TTL_S))
 versions = _optional(_number("versions"))
 size = _optional(_number("a size"))
-fenced = _options(fence=_fence)
-deleting = _options(if_revision=revision, fence=_fence)
+age = since(2, _optional(_seconds("an age", 0, limits.MAX_KEY_TTL_S)))
+fenced = _options(fence=fence)
+deleting = _options(if_revision=revision, fence=fence)
 saving = _options(
     if_revision=revision,
     labels=_labels,
     session=joined,
     keep_session=_flag,
-    fence=_fence,
+    fence=fence,
     draft=_optional(value),
+    ttl=key_ttl,
 )
-listing = _options(start=key, at=revision, selector=selectors.parse, limit=_number("limit", 1))
-watching = _options(selector=selectors.parse, exact=_flag)
+incrementing = _options(ttl=key_ttl, fence=fence)
+enqueueing = _options(labels=_labels, ttl=key_ttl, fence=fence)
+range_deleting = _range(fence=fence)
+_PAGED: dict[str, Check] = {"at": revision, "selector": selectors.parse, "more": _flag}
+counting = _range(**_PAGED)
+listing = _range(**_PAGED, limit=_number("limit", 1), reverse=_flag, keys_only=_flag, dated=_flag)
+watching = _range(selector=selectors.parse, dated=_flag, previous=_flag, wait=_flag)
 tail = _options(wait=_flag, seen=revision)
 
 _CHANGES: dict[str, Shape] = {
-    "save": (2, [key, value, _options(labels=_labels, session=joined)]),
+    "save": (2, [key, value, _options(labels=_labels, session=joined, ttl=key_ttl)]),
     "delete": (1, [key]),
 }

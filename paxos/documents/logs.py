@@ -2,8 +2,9 @@ from typing import Any
 
 from paxos import limits
 from paxos.documents.history import History
+from paxos.documents.news import LOGS, News
 from paxos.documents.page import Page
-from paxos.documents.queries import NO_OPTIONS, Options
+from paxos.documents.ranges import NO_OPTIONS, Options
 from paxos.documents.versions import Versions
 from paxos.errors import Compacted
 from paxos.machine.base import NotYet
@@ -15,7 +16,8 @@ from paxos.storage.state import State
 class Logs:
     """Named append-only logs. Positions start at 1, have no gaps, and are never used twice."""
 
-    def __init__(self, state: State, versions: Versions, history: History) -> None:
+    def __init__(self, state: State, versions: Versions, history: History, news: News) -> None:
+        self._news = news
         self._bounds = state.table("logs")  # name -> [first position kept, next position]
         self._records = state.table("records")  # name + position -> value
         self._versions = versions
@@ -28,6 +30,7 @@ class Logs:
             self._records.put(numbered(name, position), value)
         self._bounds.put(name.encode(), self._pack((first, end + len(values))))
         self._versions.next_revision()
+        self._news.tell(LOGS, name.encode())
         return end
 
     def trim(self, name: str, before: int) -> int:
@@ -38,6 +41,7 @@ class Logs:
             for position in range(first, kept):
                 self._records.delete(numbered(name, position))
             self._bounds.put(name.encode(), self._pack((kept, end)))
+            self._news.tell(LOGS, name.encode())
         return kept
 
     def records(self, name: str, start: int | None, options: Options = NO_OPTIONS) -> list[Any]:

@@ -15,6 +15,11 @@ class Page:
     def full(self) -> bool:
         return self._steps <= 0 or self._bytes <= 0
 
+    @property
+    def overfull(self) -> bool:
+        """Even what belongs together must now be split, or the reply might be too large."""
+        return self._bytes <= -limits.MAX_REPLY_BYTES // 3
+
     def passed(self, keys: int = 1, size: int = 0) -> None:
         self._steps -= keys
         self._bytes -= size

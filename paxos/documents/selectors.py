@@ -1,7 +1,8 @@
 """Label selectors, as in Kubernetes: `env=prod,tier in (web,db),!canary`."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from paxos.errors import InvalidRequest
@@ -20,6 +21,8 @@ _TERM = re.compile(
 )
 _VALUE = re.compile(rf"{_WORD}*")
 
+Label = tuple[str, str | None]  # A name with one value, or with any.
+
 
 class Requirement(NamedTuple):
     """The label has one of `values` (any value, if that is None); or, if `negated`, it has not.
@@ -30,6 +33,11 @@ class Requirement(NamedTuple):
     label: str
     values: tuple[str, ...] | None
     negated: bool
+
+    @property
+    def labels(self) -> list[Label]:
+        """Unless it is negated, a document meets it by having one of these."""
+        return [(self.label, value) for value in self.values or (None,)]
 
     def matches(self, labels: Mapping[str, str]) -> bool:
         found = self.label in labels and (self.values is None or labels[self.label] in self.values)
@@ -45,9 +53,20 @@ class Selector(NamedTuple):
         return all(requirement.matches(labels) for requirement in self.requirements)
 
 
+def labels_in(labels: Mapping[str, str]) -> Iterator[Label]:
+    for name, value in labels.items():
+        yield name, value
+        yield name, None
+
+
 def parse(text: str) -> Selector:
     if not isinstance(text, str):
         raise InvalidRequest(f"a selector is text, not {type(text).__name__}")
+    return _parse(text)
+
+
+@lru_cache(256)  # A request's selector is needed several times.
+def _parse(text: str) -> Selector:
     if len(text) > MAX_SELECTOR_LENGTH:
         raise InvalidRequest(f"a selector is at most {MAX_SELECTOR_LENGTH} characters")
     if text.count(",") >= MAX_SELECTOR_TERMS:

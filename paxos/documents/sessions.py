@@ -5,22 +5,28 @@ time has passed its deadline. It is confined to a prefix, which every command on
 that a command's text shows which keys it can reach.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from itertools import islice
-from math import ceil, inf
 from typing import Any
 
 import attrs
 
 from paxos import limits
+from paxos.documents.hidden import Hidden
 from paxos.documents.history import History
 from paxos.documents.locks import Locks
+from paxos.documents.moment import Moment
+from paxos.documents.ranges import Range
+from paxos.documents.sweeps import Sweeps
+from paxos.documents.timers import Timers, deadline_after
 from paxos.documents.versions import Versions
-from paxos.errors import InvalidRequest, NotFound
+from paxos.errors import Conflict, InvalidRequest, NotFound
 from paxos.machine.encoding import ordinal, packer, unpack
 from paxos.machine.keys import end_of
 from paxos.storage.state import State
 
+_VERSION_1_DOCUMENTS = 1000  # It had no sweeps, so a session had to end in one command.
+_PAST_THE_IDS = b"\xff" * 9
 _NIL = b"\xc0"  # None, in msgpack.
 
 Joined = int | list[Any]  # A session's id, or [id, prefix], which a confined client must give.
@@ -36,10 +42,7 @@ class _Session:
     deadline_ms: int = 0
     documents: int = 0
     tokens: dict[str, int] = attrs.Factory(dict)  # By the lock's name; held or awaited.
-
-    @property
-    def timer(self) -> bytes:
-        return ordinal(self.deadline_ms) + ordinal(self.id)
+    granted_at: int | None = None  # A revision. Any other session's id is its revision.
 
     def admit(self, key: str) -> None:
         if not key.startswith(self.prefix):
@@ -55,45 +58,67 @@ class Sessions:
         versions: Versions,
         locks: Locks,
         history: History,
-        now: Callable[[], float],
+        sweeps: Sweeps,
+        hidden: Hidden,
+        moment: Moment,
     ) -> None:
-        self._now = now  # The cluster's time, as of the batch being applied.
         self._sessions = state.table("sessions")
-        self._timers = state.table("timers")  # deadline + session
+        self._timers = Timers(state.table("timers"))
         self._owned = state.table("owned")  # session + key
-        self._versions = versions
-        self._locks = locks
-        self._history = history
+        self._versions, self._locks, self._history = versions, locks, history
+        self._sweeps, self._being_swept, self._moment = sweeps, hidden.sessions, moment
         self._pack = packer()
-        self._quiet_until_ms = 0.0  # No deadline is earlier. Only a hint, and not replicated.
-        self.vanished: list[str] = []  # Documents and locks that ended with a session.
+        self._ending = 0  # The session whose documents are being deleted.
+        self.any_due = self._timers.any_due
+        versions.on_move = self._move
 
     def open(self, ttl_s: float, prefix: str = "") -> int:
-        session = _Session(self._versions.next_revision(), ttl_s, prefix)
-        self._wind(session)
-        return session.id
+        while self._in_use(self._versions.next_revision()):
+            pass
+        self._wind(_Session(self._versions.revision, ttl_s, prefix))
+        return self._versions.revision
 
-    def renew(self, session_id: int, prefix: str = "") -> None:
+    def grant(self, session_id: int, ttl_s: float, prefix: str = "") -> int:
+        if self._in_use(session_id):
+            raise Conflict(f"session {session_id} exists already")
+        self._wind(_Session(session_id, ttl_s, prefix, granted_at=self._versions.revision))
+        return session_id
+
+    def renew(self, session_id: int, prefix: str = "") -> float | None:
         session = self._live([session_id, prefix])
-        self._timers.delete(session.timer)
+        self._timers.remove(session.deadline_ms, ordinal(session.id))
         self._wind(session)
+        return session.ttl_s if self._moment.version > 1 else None
 
-    def close(self, session_id: int, prefix: str = "") -> None:
-        if self._sessions.get(ordinal(session_id)):
+    def close(self, session_id: int, prefix: str = "") -> bool | None:
+        if was_open := self._sessions.get(ordinal(session_id)) is not None:
             self._end(self._named(session_id, prefix))
+        return was_open if self._moment.version > 1 else None
 
-    def any_due(self, now: float) -> bool:
-        if now * 1000 >= self._quiet_until_ms:
-            first = next(self._timers.scan(b"", b"\xff"), None)
-            self._quiet_until_ms = int.from_bytes(first[0][:8]) if first else inf
-        return now * 1000 >= self._quiet_until_ms
+    def describe(self, session_id: int, prefix: str = "", start: str | None = None) -> list[Any]:
+        session, own = self._live(session_id), ordinal(session_id)
+        if not session.prefix.startswith(prefix):
+            raise InvalidRequest(f"session {session_id} was opened with another prefix")
+        keys: list[bytes] = []
+        if start is not None:
+            owned = self._owned.keys(own + start.encode(), end_of(own))
+            keys = [entry[8:] for entry in islice(owned, limits.PAGE_ITEMS + 1)]
+        following = keys.pop().decode() if len(keys) > limits.PAGE_ITEMS else None
+        names = [key.decode() for key in keys if self._versions.current(key)]
+        left_s = max(0.0, session.deadline_ms / 1000 - self._moment.now)
+        return [session.ttl_s, left_s, session.prefix, names, following]
+
+    def listing(self, prefix: str, after: int = 0) -> list[Any]:
+        rows = self._sessions.scan(ordinal(after) + b"\0", _PAST_THE_IDS)
+        sessions = [_Session(*unpack(stored)) for _, stored in islice(rows, limits.PAGE_ITEMS)]
+        found = [each.id for each in sessions if each.prefix.startswith(prefix) and self._sound(each)]
+        return [found, sessions[-1].id if len(sessions) == limits.PAGE_ITEMS else None]
 
     def expire(self) -> None:
         """End some of the sessions that are due. If more remain, the leader asks again."""
         allowance = limits.MAX_BULK_ITEMS
-        due = self._timers.scan(b"", ordinal(int(self._now() * 1000) + 1))
-        for timer, _ in list(islice(due, allowance)):
-            session = self._get(int.from_bytes(timer[8:]))
+        for name in self._timers.due(self._moment.now, allowance):
+            session = self._get(int.from_bytes(name))
             self._end(session)
             allowance -= 1 + session.documents + len(session.tokens)
             if allowance <= 0:
@@ -101,24 +126,25 @@ class Sessions:
 
     def revoke_all(self) -> None:
         """After a restore. A client may trust its lock for one more TTL, so its place is kept."""
-        for _, stored in list(self._sessions.scan(b"", b"\xff")):
+        for _, stored in list(self._sessions.scan(b"", _PAST_THE_IDS)):
             session = _Session(*unpack(stored))
             if session.tokens:
                 self._drop_documents(session)
                 session.documents = 0
-                self._timers.delete(session.timer)
+                self._timers.remove(session.deadline_ms, ordinal(session.id))
                 self._wind(session)
             else:
                 self._end(session)
 
-    def acquire(self, name: str, joined: Joined, value: bytes = _NIL) -> int:
+    def acquire(self, name: str, joined: Joined, value: bytes = _NIL, permits: int = 1) -> int:
         session = self._live(joined)
         session.admit(name)
+        self._locks.require_permits(name, permits)
         if name not in session.tokens:
             if len(session.tokens) >= limits.MAX_SESSION_LOCKS:
                 raise InvalidRequest(f"a session has at most {limits.MAX_SESSION_LOCKS} locks")
             session.tokens[name] = token = self._versions.next_revision()
-            self._locks.join(name, token, session.id, value)
+            self._locks.join(name, token, session.id, value, permits)
             self._put(session)
         return session.tokens[name]
 
@@ -135,16 +161,18 @@ class Sessions:
             if session is None or joined != last:
                 session, last = self._live(joined), joined
             session.admit(key)
-            new = self._owned.get(ordinal(session.id) + key.encode()) is None
-            added[session.id] = added.get(session.id, 0) + new
-            if session.documents + added[session.id] > (most := limits.MAX_SESSION_DOCUMENTS):
-                raise InvalidRequest(f"a session has at most {most} documents")
+            if self._moment.version == 1:
+                new = self._owned.get(ordinal(session.id) + key.encode()) is None
+                added[session.id] = added.get(session.id, 0) + new
+                if session.documents + added[session.id] > _VERSION_1_DOCUMENTS:
+                    raise InvalidRequest(f"a session has at most {_VERSION_1_DOCUMENTS} documents")
 
-    def move(self, key: bytes, old_id: int, new_id: int) -> None:
+    def _move(self, key: bytes, old_id: int, new_id: int) -> None:
         """Hand a document from one session to another. Either may be 0, for none."""
         if old_id:
             self._owned.delete(ordinal(old_id) + key)
-            self._count(old_id, -1)
+            if old_id != self._ending and old_id not in self._being_swept:
+                self._count(old_id, -1)
         if new_id:
             self._owned.put(ordinal(new_id) + key, b"")
             self._count(new_id, +1)
@@ -155,31 +183,42 @@ class Sessions:
         self._put(session)
 
     def _wind(self, session: _Session) -> None:
-        session.deadline_ms = ceil((self._now() + session.ttl_s) * 1000)
-        self._quiet_until_ms = min(self._quiet_until_ms, session.deadline_ms)
-        self._timers.put(session.timer, b"")
+        session.deadline_ms = deadline_after(self._moment.now, session.ttl_s)
+        self._timers.add(session.deadline_ms, ordinal(session.id))
         self._put(session)
 
     def _drop_documents(self, session: _Session) -> None:
+        if not session.documents:
+            return
+        self._versions.next_revision()
         own = ordinal(session.id)
-        if session.documents:
-            self._versions.next_revision()
-            for entry, _ in list(self._owned.scan(own, end_of(own))):
+        entries = self._owned.keys(own, end_of(own))
+        if self._moment.version > 1 and session.documents > self._sweeps.step_keys:
+            last, _ = next(self._owned.scan(own, end_of(own), reverse=True))
+            self._sweeps.begin(Range(next(entries)[8:], last[8:] + b"\0"), session.id)
+        else:
+            self._ending = session.id
+            for entry in list(entries):
                 self._versions.write(entry[8:], None)
-                self._owned.delete(entry)
-                self.vanished.append(entry[8:].decode())
+            self._ending = 0
 
     def _end(self, session: _Session) -> None:
         self._drop_documents(session)
         for name, token in session.tokens.items():
             self._locks.leave(name, token)
-            self.vanished.append(name)
-        self._timers.delete(session.timer)
+        self._timers.remove(session.deadline_ms, ordinal(session.id))
         self._sessions.delete(ordinal(session.id))
+
+    def _in_use(self, session_id: int) -> bool:
+        return session_id in self._being_swept or bool(self._sessions.get(ordinal(session_id)))
+
+    def _sound(self, session: _Session) -> bool:
+        opened_at = session.id if session.granted_at is None else session.granted_at
+        return opened_at >= self._history.floor
 
     def _live(self, joined: Joined) -> _Session:
         session = self._get(joined) if isinstance(joined, int) else self._named(*joined)
-        if session.id < self._history.floor:
+        if not self._sound(session):
             raise NotFound(f"session {session.id} ended when the cluster was restored")
         return session
 
@@ -196,4 +235,6 @@ class Sessions:
         return _Session(*unpack(stored))
 
     def _put(self, session: _Session) -> None:
-        self._sessions.put(ordinal(session.id), self._pack(attrs.astuple(session, recurse=False)))
+        fields = attrs.astuple(session, recurse=False)
+        stored = self._pack(fields[:-1] if session.granted_at is None else fields)
+        self._sessions.put(ordinal(session.id), stored)

@@ -4,23 +4,38 @@ from collections.abc import Callable, Iterable, Mapping
 from types import MethodType
 from typing import Any
 
+from paxos.documents.candidates import Candidates
 from paxos.documents.changes import Changes
-from paxos.documents.checks import arguments_need, check_request, check_value
+from paxos.documents.checks import arguments_need, check_request, check_value, key_needs
+from paxos.documents.claims import Claims
 from paxos.documents.drafts import Drafts
+from paxos.documents.graves import Graves
+from paxos.documents.hidden import Hidden
 from paxos.documents.history import History
 from paxos.documents.labels import LabelIndex
+from paxos.documents.listings import Listings
 from paxos.documents.locks import Locks
 from paxos.documents.logs import Logs
+from paxos.documents.moment import Moment
+from paxos.documents.news import News
+from paxos.documents.past import Past
 from paxos.documents.queries import Queries
+from paxos.documents.recent import Recent
 from paxos.documents.sessions import Sessions
+from paxos.documents.sweeps import Sweeps
+from paxos.documents.upkeep import Upkeep
 from paxos.documents.verbs import CLIENT_COMMANDS, COMMANDS, QUERIES, Verb
-from paxos.documents.versions import Versions
+from paxos.documents.versions import Versions, stored_revision
+from paxos.documents.waiters import StoreWaiters
+from paxos.documents.watches import Watches
 from paxos.documents.writes import Writes
 from paxos.formats.versions import unknown
 from paxos.machine.base import Scope, StateMachine
 from paxos.machine.keys import check_key
+from paxos.machine.waiters import Waiters
 from paxos.storage.state import State
 
+_READS = ("get", "read")
 _VERBS: dict[str, Verb] = {**COMMANDS, **QUERIES}
 _COMMAND_SHAPES = {name: verb.shape for name, verb in CLIENT_COMMANDS.items()}
 _QUERY_SHAPES = {name: verb.shape for name, verb in QUERIES.items()}
@@ -29,21 +44,35 @@ _QUERY_SHAPES = {name: verb.shape for name, verb in QUERIES.items()}
 class DocumentStore(StateMachine):
     """Nearly all requests are plain saves and reads, so those take short cuts past the tables."""
 
+    def __init__(self) -> None:
+        self._news = News()  # Those who wait keep it, even when a snapshot replaces the rest.
+
     def open(self, state: State) -> None:
         super().open(state)
+        news, revision = self._news, stored_revision(state)
+        self._moment = moment = Moment(self.now, int(self.date * 1000), self.cluster_version)
         self._changes = changes = Changes(state)
-        self._history = history = History(state, changes)
+        self._hidden = hidden = Hidden(state)
+        self._history = history = History(state, changes, Graves(state, revision), moment)
         index = LabelIndex(state, history)
-        self._versions = versions = Versions(state, changes, history, index)
-        locks = Locks(state, history)
-        self._sessions = sessions = Sessions(state, versions, locks, history, lambda: self.now)
-        logs, drafts = Logs(state, versions, history), Drafts(state, versions, history)
-        writes = Writes(versions, locks, sessions, logs, drafts)
-        parts = [history, locks, sessions, logs, drafts, writes, Queries(versions, history, index)]
+        self._versions = versions = Versions(state, changes, history, index, hidden, moment, news)
+        sweeps, locks = Sweeps(state, versions, hidden, moment, news), Locks(state, history, news)
+        self._sessions = sessions = Sessions(state, versions, locks, history, sweeps, hidden, moment)
+        logs, drafts = Logs(state, versions, history, news), Drafts(state, versions, history)
+        self._writes = writes = Writes(
+            versions, locks, sessions, logs, drafts, sweeps, history, moment
+        )
+        self._upkeep = Upkeep(state, versions, sessions, sweeps, hidden, history, moment)
+        past, recent = Past(state, versions, changes, history), Recent(changes)
+        candidates = Candidates(versions, past, history, index)
+        parts = [
+            *(history, sweeps, locks, sessions, logs, drafts, writes, self._upkeep),
+            Claims(state, versions, writes, sessions, locks),
+            Queries(versions, past, history),
+            Listings(state, versions, past, history, hidden, candidates, recent),
+            Watches(versions, past, history, candidates, recent),
+        ]
         self._commands, self._queries = _bound(COMMANDS, parts), _bound(QUERIES, parts)
-        self._writes = writes
-        # The revisions at which the last two batches ended. A snapshot hides where they did.
-        self._batch_ends = (0, versions.revision)
 
     @staticmethod
     def check(command: Any) -> None:
@@ -55,15 +84,15 @@ class DocumentStore(StateMachine):
 
     @staticmethod
     def check_query(query: Any) -> None:
-        if type(query) is list and len(query) == 2 and query[0] == "read":
+        if type(query) is list and len(query) == 2 and query[0] in _READS:
             check_key(query[1])
         else:
             check_request(query, _QUERY_SHAPES, "query")
 
     def version_needed(self, request: Any) -> int:
         match request:
-            case ["save", _, _]:
-                return 1
+            case ["save", key, _]:
+                return key_needs(key)
             case [str(verb), *_]:
                 return max(_VERBS[verb].since, arguments_need(request, _VERBS[verb].checks))
         raise KeyError("the request has no verb")
@@ -99,39 +128,50 @@ class DocumentStore(StateMachine):
         self._versions.census.advance()
 
     def wakes(self, command: Any) -> Iterable[str]:
-        # The keys that end with a session are known only afterwards, so `end_batch` names them.
-        return self.touches(command) or ()
+        return ()  # The parts report what they really change, in `News`.
+
+    def waiters(self) -> Waiters:
+        return StoreWaiters(self._news, lambda: self._versions.revision)
 
     def scope(self, query: Any) -> Scope:
-        if query[0] == "read" and len(query) == 2:
+        if query[0] in _READS and len(query) == 2:
             return query[1]  # type: ignore[no-any-return]
         return QUERIES[query[0]].scope(*query[1:])
 
     def reach(self, request: Any) -> Scope:
         return _VERBS[request[0]].reach(*request[1:])
 
-    def resume(self, query: Any) -> Any:
-        resume = QUERIES[query[0]].resume
-        return [query[0], *resume(self._batch_ends[0], *query[1:])] if resume else query
-
     def due(self, now: float) -> Any:
-        if self._sessions.any_due(now):
+        if self.cluster_version > 1:
+            if self._upkeep.due(now):
+                return ["upkeep"]
+        elif self._sessions.any_due(now):
             return ["expire"]
-        return ["tidy"] if self._history.untidy() else None
+        return ["tidy"] if self._history.untidy(now) else None
+
+    def behind(self) -> bool:
+        return self.cluster_version > 1 and self._upkeep.due(self.now)
+
+    def begin_batch(self) -> None:
+        moment = self._moment
+        moment.now, moment.date_ms = self.now, int(self.date * 1000)
+        moment.version = self.cluster_version
+        if moment.version > 1:
+            self._history.upgrade()
+        self._news.clear(self._versions.revision)
 
     def end_batch(self) -> Iterable[str]:
-        revision = self._versions.revision
-        self._history.end_batch(revision)
-        self._batch_ends = (self._batch_ends[1], revision)
-        vanished, self._sessions.vanished = self._sessions.vanished, []
-        return vanished
+        self._history.end_batch(self._versions.revision)
+        return ()
 
     def flush(self) -> None:
         self._versions.flush()
         self._changes.flush()
         self._history.flush()
+        self._hidden.flush()
 
     def restored(self, floor: int) -> None:
+        self.begin_batch()
         self._versions.revision = max(self._versions.revision, floor)
         self._sessions.revoke_all()
         self._history.restart_at(self._versions.next_revision())

@@ -58,13 +58,22 @@ class Due(NamedTuple):
     command: Any
 
 
-Entry = WriteFrame | Registration | Mark | Due
-WRITE, REGISTER, MARK, DUE = "write", "register", "mark", "due"
+class Date(NamedTuple):
+    """The leader's date at the batch's stamp. It comes first, and only if the two have drifted."""
+
+    tag: str
+    date: float  # In seconds since 1970.
+
+
+Entry = WriteFrame | Registration | Mark | Due | Date
+WRITE, REGISTER, MARK, DUE, DATE = "write", "register", "mark", "due", "date"
+LAST_DATE = 2.0**37  # In the year 6325.
 _READERS: dict[str, Callable[[Any], Entry]] = {
     WRITE: WriteFrame._make,
     REGISTER: Registration._make,
     MARK: Mark._make,
     DUE: Due._make,
+    DATE: Date._make,
 }
 
 
@@ -133,6 +142,8 @@ def is_entry(encoded: object, knows: Knows) -> bool:
                 return type(token) is bytes
             case Due(_, command):
                 return knows(command)
+            case Date(_, float(date)):
+                return 0 <= date <= LAST_DATE
     except (ValueError, TypeError, LookupError, VersionError):
         pass
     return False

@@ -5,9 +5,11 @@ a later one, and it never falls. Whatever an older node could not apply in the s
 option, a kind of entry, a stored layout) must be used only from the version that introduces it.
 
 1: all that 0.1.0 could log, and signed batches and drafts.
+2: dates, expiring keys, keys over 500 bytes, sweeps, history by age, counters, semaphores, queues,
+   and what etcd's API needs.
 """
 
-NEWEST = 1  # that this release supports
+NEWEST = 2  # that this release supports
 
 
 class VersionError(Exception):

@@ -5,21 +5,20 @@ through released slots, so a later answer is never an older one.
 """
 
 import math
-from bisect import bisect_left
 from collections import defaultdict, deque
 from functools import partial
 from typing import Any
 
 from paxos import limits
 from paxos.errors import InvalidRequest
+from paxos.formats.client import ALIVE_S
 from paxos.formats.frames import pack
 from paxos.group.caller import Caller, ReadBatch, Trouble
 from paxos.group.ticker import Ticker
-from paxos.machine.base import Scope, StateMachine
+from paxos.machine.base import StateMachine
 from paxos.machine.failures import failure
+from paxos.machine.waiters import attempt
 from paxos.replica import Replica
-
-Part = str | tuple[str]  # Of a scope: a key, or a (prefix,).
 
 
 class ReadGate:
@@ -70,7 +69,7 @@ class ReadGate:
             return
         by_slot: defaultdict[int, deque[Any]] = defaultdict(deque)
         for request in batch.requests:
-            by_slot[reads.blocker(_scope(self._machine, request[1]))].append(request)
+            by_slot[reads.blocker(attempt(self._machine.scope, request[1], None))].append(request)
         last = max(by_slot)
         for slot, requests in by_slot.items():
             size = batch.size if slot == last else 0
@@ -98,17 +97,16 @@ class ReadGate:
 
 
 class Polls:
-    """The waiting queries, indexed so that a slot costs nothing for those it does not touch."""
+    """The waiting queries. The machine's index says which of them a slot concerns."""
 
     def __init__(
         self, replica: Replica, machine: StateMachine, trouble: Trouble, ticker: Ticker
     ) -> None:
         self._replica, self._executor = replica, replica.executor
         self._now, self._hurry = replica.turn.now, replica.paxos.hurry
-        self._machine, self._trouble, self._ticker = machine, trouble, ticker
-        self._polls: dict[ReadBatch, tuple[list[Part], int]] = {}  # The scope and size of each.
-        self._by_key: dict[Part, dict[ReadBatch, None]] = {}
-        self._by_prefix: dict[Part, dict[ReadBatch, None]] = {}
+        self._waiters, self._trouble, self._ticker = machine.waiters(), trouble, ticker
+        self._polls: dict[ReadBatch, int] = {}  # The size of each.
+        self._by_arrival: dict[int, dict[ReadBatch, None]] = {}
         self._bytes = 0
         self._executor.on_changed = self._changed
 
@@ -120,80 +118,64 @@ class Polls:
         number, query = request
         if self._now() >= batch.arrived_at + limits.LONG_POLL_S:
             return number, 0, fallback
-        scope, size = _scope(self._machine, query), len(pack(query))
+        size = len(pack(query))
         if len(self._polls) >= limits.MAX_POLLS or self._bytes + size > limits.MAX_POLL_BYTES:
             reason = f"the node has its limit of {limits.MAX_POLLS:,} watchers and other waiters"
             return number, *failure(InvalidRequest(reason))
-        parts = scope if isinstance(scope, list) else [("",) if scope is None else scope]
-        parts = list(dict.fromkeys(parts))
         poll = ReadBatch(batch.caller, batch.mode, deque([request]), batch.arrived_at)
-        self._polls[poll] = parts, size
+        self._polls[poll] = size
         self._bytes += size
         poll.caller.polls[poll] = None
-        for part in parts:
-            self._index(part).setdefault(part, {})[poll] = None
+        self._by_arrival.setdefault(_period(poll.arrived_at), {})[poll] = None
+        self._waiters.add(poll, query)
         self._executor.watching = True
         self._hurry()
         self._ticker.start()
         return None
 
     def remove(self, poll: ReadBatch) -> None:
-        parts, size = self._polls.pop(poll)
+        self._bytes -= self._polls.pop(poll)
         del poll.caller.polls[poll]
-        self._bytes -= size
-        for part in parts:
-            index = self._index(part)
-            del index[part][poll]
-            if not index[part]:
-                del index[part]
+        period = _period(poll.arrived_at)
+        del self._by_arrival[period][poll]
+        if not self._by_arrival[period]:
+            del self._by_arrival[period]
+        self._waiters.remove(poll)
         self._executor.watching = bool(self._polls)
-
-    def _index(self, part: Part) -> dict[Part, dict[ReadBatch, None]]:
-        return self._by_key if isinstance(part, str) else self._by_prefix
 
     def _changed(self, keys: set[str] | None) -> None:
         # None may mean a snapshot. That stands for many slots, so `resume` would skip changes.
-        for poll in list(self._polls if keys is None else self._touched_by(keys)):
-            self._wake(poll, resume=keys is not None)
+        if keys is None:
+            for poll in list(self._polls):
+                self._wake(poll)
+        else:
+            for poll in list(self._waiters.touched_by(keys)):
+                self._resume(poll, touched=True)
 
-    def _touched_by(self, keys: set[str]) -> dict[ReadBatch, None]:
-        ordered = sorted(keys)
-        found: dict[ReadBatch, None] = {}
-        for key in sorted(keys & self._by_key.keys()):
-            found |= self._by_key[key]
-        for part, polls in self._by_prefix.items():
-            at = bisect_left(ordered, part[0])
-            if at < len(ordered) and ordered[at].startswith(part[0]):
-                found |= polls
-        return found
+    def _resume(self, poll: ReadBatch, touched: bool) -> None:
+        request = poll.requests[0]
+        request[1] = self._waiters.resume(request[1], touched)
+        self._wake(poll)
 
-    def _wake(self, poll: ReadBatch, resume: bool) -> None:
+    def _wake(self, poll: ReadBatch) -> None:
         self.remove(poll)
-        if resume:
-            request = poll.requests[0]
-            try:
-                request[1] = self._machine.resume(request[1])
-            except Exception as error:
-                failure(error)  # Raises if the node must stop. Else the old query will do.
         poll.caller.ready.append(poll)
         poll.caller.wake()
 
     def tick(self, now: float) -> bool:
         # Polls are refused in trouble, or a node that is cut off would look like a quiet one.
-        trouble = self._trouble() if self._polls else None
-        expired_at = now - limits.LONG_POLL_S
-        for poll in [each for each in self._polls if trouble or each.arrived_at <= expired_at]:
-            if trouble and (poll.mode != "stale" or self._replica.refusal):
-                self.remove(poll)
-                poll.caller.refuse_reads(poll, trouble)
-            elif poll.arrived_at <= expired_at:
-                self._wake(poll, resume=True)
+        if self._polls and (trouble := self._trouble()):
+            for poll in list(self._polls):
+                if poll in self._polls and (poll.mode != "stale" or self._replica.refusal):
+                    self.remove(poll)
+                    poll.caller.refuse_reads(poll, trouble)
+        expired = _period(now - limits.LONG_POLL_S)
+        for period in [each for each in self._by_arrival if each < expired]:
+            for poll in list(self._by_arrival[period]):
+                self._resume(poll, touched=False)
         return bool(self._polls)
 
 
-def _scope(machine: StateMachine, query: Any) -> Scope:
-    try:
-        return machine.scope(query)
-    except Exception as error:
-        failure(error)  # Raises if the node must stop.
-        return None
+def _period(time: float) -> int:
+    """Polls are filed by when they came, so that a tick need not look at them all."""
+    return math.floor(time / ALIVE_S)

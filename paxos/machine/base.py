@@ -9,6 +9,7 @@ from typing import Any
 
 from paxos.errors import InvalidRequest
 from paxos.machine.mapping import StateMapping
+from paxos.machine.waiters import ScopeWaiters, Waiters
 from paxos.storage.state import State
 
 # What a query depends on: a key, a (prefix,), a list of those, or None for everything.
@@ -30,6 +31,7 @@ class StateMachine:
 
     state: StateMapping
     now: float = 0.0  # Cluster seconds: the leader's stamp on the batch being applied.
+    date: float = 0.0  # The same moment in seconds since 1970, by the leader's clock; or 0.
     cluster_version: int = 1  # As of the slot being applied.
 
     def apply(self, command: Any) -> Any:
@@ -89,13 +91,24 @@ class StateMachine:
         """Update a waiting query, whose scope no batch before the latest has touched."""
         return query
 
+    def waiters(self) -> Waiters:
+        """An index for the queries that wait on one node."""
+        return ScopeWaiters(self.scope, self.resume)
+
     def due(self, now: float) -> Any:
         """A command that the leader should propose because time has passed, or None."""
         return None
 
+    def behind(self) -> bool:
+        """Whether a command that was due has left work over, so that the next should not wait."""
+        return False
+
     def open(self, state: State) -> None:
         """Called at start, and again whenever a snapshot has replaced the state."""
         self.state = StateMapping(state.table("machine"))
+
+    def begin_batch(self) -> None:
+        """Called once `now` and `date` are those of the batch."""
 
     def end_batch(self) -> Iterable[str]:
         """Housekeeping after each batch. Returns any changed keys that `wakes` left out."""

@@ -16,6 +16,7 @@ from paxos.machine.base import StateMachine
 from paxos.machine.clients import ClientRecords
 from paxos.machine.encoding import as_sent, ordinal, packer, unpack
 from paxos.machine.failures import failure
+from paxos.machine.keys import VERSION_1_KEY_BYTES
 from paxos.machine.lineage import Lineage, digest
 from paxos.storage.state import State
 
@@ -31,6 +32,8 @@ class Executor:
         self.version = 1  # The highest under which the state has been written.
         self.applied = 0
         self.stamp = 0.0
+        self.epoch: float | None = None  # The date at which the cluster's time would have begun.
+        self.dues = 0  # How many of the leaders' own commands it has applied since it started.
         self.membership: bytes | None = None
         self.lineage = Lineage()
         self.effects = 0  # A digest of every row written and every result, since the lineage began.
@@ -44,11 +47,17 @@ class Executor:
         self._pack = packer()
         self._meta = state.table("meta")
 
+    @property
+    def date(self) -> float:
+        """Of the last slot applied, in seconds since 1970; or 0 if no leader has given one."""
+        return 0.0 if self.epoch is None else self.epoch + self.stamp
+
     def load(self, cluster_id: str, restored_at: int = 0, founded_version: int = 1) -> None:
         """Take up the stored state: at start, and after a snapshot has replaced it."""
         self._require(max(founded_version, self._recall(b"version", 1)))
         self.applied = self._recall(b"applied", 0)
         self.stamp = self._recall(b"stamp", 0.0)
+        self.epoch = self._recall(b"epoch", None)
         self.membership = self._recall(b"membership", None)
         self.lineage = Lineage(*self._recall(b"lineage", ()))
         self.effects = self._recall(b"effects", 0)
@@ -57,8 +66,9 @@ class Executor:
         if machine is None:
             return
         self._clients = ClientRecords(self.state.table("clients"), self._recall(b"swept", b""))
-        machine.now = self.stamp
+        machine.now, machine.date = self.stamp, self.date
         machine.open(self.state)
+        self._limit_keys(machine)
         if restored_at and self._recall(b"cluster", None) != cluster_id:
             # The old cluster may have applied writes that these records know nothing of.
             self._clients.drop_all()
@@ -86,6 +96,8 @@ class Executor:
             self._clients.flush()
             meta[b"effects"] = self.effects
             meta[b"swept"] = self._clients.swept
+            if self.epoch is not None:
+                meta[b"epoch"] = self.epoch
         for name, value in meta.items():
             self._meta.put(name, self._pack(value))
 
@@ -120,6 +132,8 @@ class Executor:
         if is_membership(value):
             self._require(Membership.decode(value).version)
             self.membership, value = value, b""
+            if self.machine is not None:
+                self._limit_keys(self.machine)
         self.applied = slot
         self.lineage.extend(slot, value, self.membership)
         machine, effects = self.machine, self.state.effects
@@ -132,6 +146,10 @@ class Executor:
             # Time all but stands still: just enough moves that no other batch seems to follow it.
             stamp = nextafter(self.stamp, inf)
         machine.now = self.stamp = max(self.stamp, stamp)
+        if entries and isinstance(entries[0], formats.Date):
+            self.epoch = entries[0].date - self.stamp
+        machine.date = self.date
+        machine.begin_batch()
         # Judged first, because a machine is free to take its commands apart.
         watching = self.watching
         changed = _keys(machine.wakes, entries) if watching else None
@@ -147,7 +165,8 @@ class Executor:
                 answers.append((entry.nonce, [[0, 0, client_id]]))
             elif isinstance(entry, formats.Mark):
                 marks.append(entry.token)
-            else:
+            elif isinstance(entry, formats.Due):
+                self.dues += 1
                 _run(machine, 0, entry.command)
         machine.state.writable = False
         also_changed = machine.end_batch()
@@ -169,6 +188,9 @@ class Executor:
         self.version = max(self.version, version)
         if self.machine is not None:
             self.machine.cluster_version = self.version
+
+    def _limit_keys(self, machine: StateMachine) -> None:
+        machine.state.key_bytes = limits.MAX_KEY_BYTES if self.version > 1 else VERSION_1_KEY_BYTES
 
     def _write(self, machine: StateMachine, entry: formats.WriteFrame) -> list[Any]:
         _, client_id, lowest, writes = entry

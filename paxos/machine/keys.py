@@ -3,13 +3,15 @@
 from paxos.errors import InvalidRequest
 from paxos.limits import MAX_KEY_BYTES
 
+VERSION_1_KEY_BYTES = 500  # The limit at cluster version 1.
 
-def check_key(key: object, what: str = "a key", least: int = 1) -> None:
+
+def check_key(key: object, what: str = "a key", least: int = 1, most: int = MAX_KEY_BYTES) -> None:
     if type(key) is not str:
         raise InvalidRequest(f"{what} must be text, not {type(key).__name__}")
     size = len(key.encode())
-    if not least <= size <= MAX_KEY_BYTES:
-        raise InvalidRequest(f"{what} must be {least} to {MAX_KEY_BYTES} UTF-8 bytes, not {size}")
+    if not least <= size <= most:
+        raise InvalidRequest(f"{what} must be {least} to {most} UTF-8 bytes, not {size}")
 
 
 def end_of(prefix: bytes) -> bytes:

@@ -23,6 +23,7 @@ class StateMapping(MutableMapping[str, Any]):
         self._table = table
         self._pack = packer()
         self.writable = False
+        self.key_bytes = limits.MAX_KEY_BYTES
         self.staged: dict[str, Any] = {}
 
     def __getitem__(self, key: str) -> Any:
@@ -31,7 +32,7 @@ class StateMapping(MutableMapping[str, Any]):
             if value is _DELETED:
                 raise KeyError(key)
             return value
-        check_key(key)
+        check_key(key, most=self.key_bytes)
         stored = self._table.get(key.encode())
         if stored is None:
             raise KeyError(key)
@@ -43,7 +44,7 @@ class StateMapping(MutableMapping[str, Any]):
     def __setitem__(self, key: str, value: Any) -> None:
         if not self.writable:
             raise InvalidRequest("only a command may change the state")
-        check_key(key)
+        check_key(key, most=self.key_bytes)
         self.staged[key] = value
 
     def __delitem__(self, key: str) -> None:

@@ -39,6 +39,9 @@ class SteadyClock:
         self._stopped = False
         threading.Thread(target=self._watch, name="paxos-watchdog", daemon=True).start()
 
+    def date(self) -> float:
+        return time.time()
+
     def call_later(self, delay_s: float, callback: Callable[[], object]) -> None:
         if self._stopped:
             return

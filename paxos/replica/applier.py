@@ -32,7 +32,7 @@ class Applier:
 
     def apply(self, slots: Slots) -> None:
         executor, observer = self._executor, self._turn.observer
-        before, members = executor.applied, executor.membership
+        before, members, dues = executor.applied, executor.membership, executor.dues
         for slot, value in observer.applying(slots) if observer else slots:
             self._checkpoints.applied_bytes += len(value)
             stamp = executor.stamp
@@ -44,6 +44,8 @@ class Applier:
             self._advance(Membership.decode(executor.membership))
         elif executor.applied > before:
             self._advance(self._paxos.membership)
+        if executor.dues != dues and executor.machine and executor.machine.behind():
+            self._batcher.queue_due()
 
     def replay(self, log: AcceptorLog) -> None:
         """At a start: apply what was released after the checkpoint."""

@@ -4,7 +4,7 @@ from collections import deque
 from random import Random
 
 from paxos.consensus.leader import WINDOW_SLOTS, Leader
-from paxos.formats.entries import SIGNATURE_BYTES, Batch
+from paxos.formats.entries import DATE, LAST_DATE, SIGNATURE_BYTES, Batch, Date
 from paxos.limits import MAX_SLOT_WEIGHT
 from paxos.machine.encoding import packer
 from paxos.machine.executor import Executor
@@ -18,6 +18,7 @@ QUEUE_BYTES = 64 * 2**20
 GATHER_S = 0.002
 GATHER_BYTES = 2**15
 QUIET_BYTES = 2**12
+DATE_DRIFT_S = 0.1
 
 
 class Batcher:
@@ -37,6 +38,7 @@ class Batcher:
         self._large: dict[int, bytes] = {}  # the entries in flight that fill a slot alone
         self._queued_bytes = 0
         self._weight = 0  # proposed since nothing was last in flight
+        self._due_at: int | None = None  # the executor's `dues`, when the last was queued
         self._proposed_at = self._last_stamp = 0.0
         self._stamp_offset: float | None = None
         self._signature = self._random.randbytes(SIGNATURE_BYTES)
@@ -58,10 +60,20 @@ class Batcher:
             leader.propose(self._next_batch(in_flight=bool(leader.proposer.proposals)))
 
     def tick(self) -> None:
-        if self._leader and self._leader.ready and (entry := self._executor.due(self._stamp())):
-            self.enqueue(entry)
+        self.queue_due()
         if self.queue:
             self._turn.flush_soon()
+
+    def queue_due(self) -> None:
+        """Queue the machine's own command, if it has one and the last has been applied."""
+        executor, leader = self._executor, self._leader
+        if leader and leader.ready and (self._due_at != executor.dues or self._idle(leader)):
+            if entry := executor.due(self._stamp()):
+                self._due_at = executor.dues
+                self.enqueue(entry)
+
+    def _idle(self, leader: Leader) -> bool:
+        return not self.queue and not leader.proposer.proposals
 
     def _has(self, entry: bytes) -> bool:
         """A repeat does no harm to the state, but on a slow link it would double the wait."""
@@ -99,6 +111,10 @@ class Batcher:
         self.quiet = not in_flight and len(entries) == 1 and size < QUIET_BYTES
         after = max(self._last_stamp, self._executor.stamp)
         self._last_stamp = max(after, self._stamp())
+        if self._executor.version > 1:
+            date = min(max(0.0, self._turn.date()), LAST_DATE)
+            if abs(date - self._last_stamp - (self._executor.epoch or 0.0)) > DATE_DRIFT_S:
+                entries.insert(0, self._pack(Date(DATE, date)))
         return self._pack(Batch(self._last_stamp, entries, after, self._signature))
 
     def _stamp(self) -> float:

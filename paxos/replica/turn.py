@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from paxos.consensus.membership import Membership
 from paxos.consensus.messages import Message
-from paxos.host import Clock
+from paxos.host import NodeClock
 
 Step = Callable[..., object]
 Slots = Iterable[tuple[int, bytes]]
@@ -33,9 +33,9 @@ class Observer(Protocol):
 class Turn:
     """The core's `Runtime`. A step that is asked for during another waits in a queue."""
 
-    def __init__(self, me: str, clock: Clock, peers: Peers, observer: Observer | None) -> None:
+    def __init__(self, me: str, clock: NodeClock, peers: Peers, observer: Observer | None) -> None:
         self._me, self._clock, self._peers, self.observer = me, clock, peers, observer
-        self.now, self.backlogged = clock.now, peers.backlogged
+        self.now, self.date, self.backlogged = clock.now, clock.date, peers.backlogged
         self.counters: Counter[str] = Counter()
         self.on_propose: Step = lambda: None  # The two steps of a flush.
         self.on_flush: Step = lambda: None

@@ -75,6 +75,9 @@ class Process:
             self._stall()
         return reading
 
+    def date(self) -> float:
+        return 1e9 + self.reading
+
     def call_later(self, delay_s: float, callback: Callable[[], object]) -> None:
         # The nanosecond stops rounding from firing a timer just before its time.
         self.scheduler.after(delay_s / self._rate + 1e-9, callback, self)

@@ -1,0 +1,13 @@
+from attrs import define
+
+
+@define
+class Moment:
+    """What the store's parts know of the batch being applied, or else of the last one."""
+
+    now: float = 0.0  # The cluster's time.
+    date_ms: int = 0
+    version: int = 1  # The cluster's. At 1, every row must be written as 0.1.0 wrote it.
+
+    def date_of(self, deadline_ms: int) -> int:
+        return deadline_ms and deadline_ms + self.date_ms - int(self.now * 1000)

@@ -1,0 +1,29 @@
+"""A range of keys: a prefix, which a request's options may narrow."""
+
+from typing import Any, NamedTuple
+
+from paxos.machine.keys import end_of
+
+Options = dict[str, Any]
+NO_OPTIONS: Options = {}
+
+
+class Range(NamedTuple):
+    start: bytes
+    end: bytes  # Exclusive. If it is not above `start`, the range is empty.
+
+    def holds(self, key: bytes) -> bool:
+        return self.start <= key < self.end
+
+    def within(self, start: bytes, end: bytes) -> "Range":
+        return Range(max(self.start, start), min(self.end, end))
+
+
+def bound(given: str | bytes) -> bytes:
+    return given.encode() if isinstance(given, str) else given
+
+
+def range_of(prefix: str, options: Options = NO_OPTIONS) -> Range:
+    start = prefix.encode()
+    whole = Range(start, start + b"\0" if options.get("exact") else end_of(start))
+    return whole.within(bound(options.get("start", start)), bound(options.get("end", whole.end)))
