@@ -50,7 +50,7 @@ class DocumentStore(StateMachine):
     def open(self, state: State) -> None:
         super().open(state)
         news, revision = self._news, stored_revision(state)
-        self._moment = moment = Moment(self.now, int(self.date * 1000), self.cluster_version)
+        self._moment = moment = Moment()
         self._changes = changes = Changes(state)
         self._hidden = hidden = Hidden(state)
         self._history = history = History(state, changes, Graves(state, revision), moment)
@@ -73,6 +73,10 @@ class DocumentStore(StateMachine):
             Watches(versions, past, history, candidates, recent),
         ]
         self._commands, self._queries = _bound(COMMANDS, parts), _bound(QUERIES, parts)
+
+    @property
+    def revision(self) -> int:
+        return self._versions.revision
 
     @staticmethod
     def check(command: Any) -> None:
@@ -131,7 +135,7 @@ class DocumentStore(StateMachine):
         return ()  # The parts report what they really change, in `News`.
 
     def waiters(self) -> Waiters:
-        return StoreWaiters(self._news, lambda: self._versions.revision)
+        return StoreWaiters(self._news, lambda: self.revision)
 
     def scope(self, query: Any) -> Scope:
         if query[0] in _READS and len(query) == 2:
@@ -171,7 +175,6 @@ class DocumentStore(StateMachine):
         self._hidden.flush()
 
     def restored(self, floor: int) -> None:
-        self.begin_batch()
         self._versions.revision = max(self._versions.revision, floor)
         self._sessions.revoke_all()
         self._history.restart_at(self._versions.next_revision())

@@ -108,7 +108,7 @@ class StateMachine:
         self.state = StateMapping(state.table("machine"))
 
     def begin_batch(self) -> None:
-        """Called once `now` and `date` are those of the batch."""
+        """Called after `open`, and whenever `now`, `date` or `cluster_version` may have moved."""
 
     def end_batch(self) -> Iterable[str]:
         """Housekeeping after each batch. Returns any changed keys that `wakes` left out."""

@@ -66,9 +66,9 @@ class Executor:
         if machine is None:
             return
         self._clients = ClientRecords(self.state.table("clients"), self._recall(b"swept", b""))
-        machine.now, machine.date = self.stamp, self.date
+        machine.now = self.stamp
         machine.open(self.state)
-        self._limit_keys(machine)
+        self._begin(machine)
         if restored_at and self._recall(b"cluster", None) != cluster_id:
             # The old cluster may have applied writes that these records know nothing of.
             self._clients.drop_all()
@@ -133,7 +133,7 @@ class Executor:
             self._require(Membership.decode(value).version)
             self.membership, value = value, b""
             if self.machine is not None:
-                self._limit_keys(self.machine)
+                self._begin(self.machine)
         self.applied = slot
         self.lineage.extend(slot, value, self.membership)
         machine, effects = self.machine, self.state.effects
@@ -148,8 +148,7 @@ class Executor:
         machine.now = self.stamp = max(self.stamp, stamp)
         if entries and isinstance(entries[0], formats.Date):
             self.epoch = entries[0].date - self.stamp
-        machine.date = self.date
-        machine.begin_batch()
+        self._begin(machine)
         # Judged first, because a machine is free to take its commands apart.
         watching = self.watching
         changed = _keys(machine.wakes, entries) if watching else None
@@ -189,8 +188,10 @@ class Executor:
         if self.machine is not None:
             self.machine.cluster_version = self.version
 
-    def _limit_keys(self, machine: StateMachine) -> None:
+    def _begin(self, machine: StateMachine) -> None:
+        machine.date = self.date
         machine.state.key_bytes = limits.MAX_KEY_BYTES if self.version > 1 else VERSION_1_KEY_BYTES
+        machine.begin_batch()
 
     def _write(self, machine: StateMachine, entry: formats.WriteFrame) -> list[Any]:
         _, client_id, lowest, writes = entry

@@ -16,7 +16,7 @@ from paxos.errors import StartError, Unavailable
 from paxos.formats.greeting import ASK, JOIN, Greeting, NodeInfo
 from paxos.fronts.native.server import ClientServer
 from paxos.group.group import Group
-from paxos.host import Clock, Worker
+from paxos.host import NodeClock, Worker
 from paxos.machine.base import StateMachine
 from paxos.machine.executor import Executor
 from paxos.net.framing import FramedProtocol
@@ -45,7 +45,7 @@ class Node:
         config: Config,
         folder: DataFolder,
         machine: StateMachine,
-        clock: Clock,
+        clock: NodeClock,
         network: Network,
         workers: Callable[[str], Worker],
         random: Random,

@@ -67,13 +67,10 @@ class Batcher:
     def queue_due(self) -> None:
         """Queue the machine's own command, if it has one and the last has been applied."""
         executor, leader = self._executor, self._leader
-        if leader and leader.ready and (self._due_at != executor.dues or self._idle(leader)):
-            if entry := executor.due(self._stamp()):
-                self._due_at = executor.dues
-                self.enqueue(entry)
-
-    def _idle(self, leader: Leader) -> bool:
-        return not self.queue and not leader.proposer.proposals
+        outstanding = self._due_at == executor.dues or self._queued_bytes >= QUEUE_BYTES
+        if leader and leader.ready and not outstanding and (entry := executor.due(self._stamp())):
+            self._due_at = executor.dues
+            self.enqueue(entry)
 
     def _has(self, entry: bytes) -> bool:
         """A repeat does no harm to the state, but on a slow link it would double the wait."""

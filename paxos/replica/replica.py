@@ -14,7 +14,7 @@ from paxos.consensus.messages import Accept, Fetched, Grant, LeaseRequest, Messa
 from paxos.consensus.participant import Participant
 from paxos.consensus.timing import DRIFT_MARGIN, Timing
 from paxos.consensus.voter import Voter
-from paxos.host import Clock, Logger
+from paxos.host import NodeClock, Logger
 from paxos.machine.executor import Executor
 from paxos.replica.admission import Admission
 from paxos.replica.applier import Applier
@@ -58,7 +58,7 @@ class Replica:
         log: AcceptorLog,
         executor: Executor,
         peers: Peers,
-        clock: Clock,
+        clock: NodeClock,
         random: Random,
         timing: Timing,
         logger: Logger,

@@ -36,6 +36,7 @@ TINY = Tuning(
     slice_rows=16,
     chunk_rows=32,
     run_changes=4,
+    bulk_keys=2,
 )
 ROOMY = Tuning(segment_bytes=2**18)
 

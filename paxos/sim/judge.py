@@ -24,7 +24,7 @@ from paxos.tuning import Tuning
 
 LATE_S = 0.05  # A client looks at its deadlines every 20 ms.
 DRAFT = "draft"  # a map of rising numbers, saved only by merging
-LEADERS_OWN = ("expire", "tidy")
+LEADERS_OWN = ("expire", "upkeep", "tidy")
 
 
 def judge(history: list[Record], audit: Audit, now: float, tuning: Tuning) -> None:
