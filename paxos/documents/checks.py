@@ -10,9 +10,9 @@ from attrs import frozen
 
 from paxos import limits
 from paxos.documents import selectors
+from paxos.documents.ranges import bound
 from paxos.errors import InvalidRequest
 from paxos.formats.frames import HARMLESS_BYTES, proved
-from paxos.documents.ranges import bound
 from paxos.machine.keys import VERSION_1_KEY_BYTES, check_key
 
 Check = Callable[[Any], object]

@@ -6,8 +6,9 @@ is a summary of bounded size. It may blame a range for its neighbour's removals,
 
 from bisect import bisect_left
 from itertools import pairwise
-from os.path import commonprefix
 from typing import Any
+
+from paxos.documents.ranges import shared_start
 
 STRETCHES = 256  # It grows to twice as many, and is then folded.
 _BOUND_BYTES = 96
@@ -18,6 +19,7 @@ class Forgotten:
 
     def __init__(self, floor: int = 0, *stretches: list[Any]) -> None:
         self._floor = floor  # Stands for every key.
+        self._revisions: list[int]
         self._firsts, self._lasts, self._revisions = stretches or ([], [], [])
 
     def stored(self) -> list[Any]:
@@ -45,7 +47,7 @@ class Forgotten:
         """Join the neighbours that are most alike, since those tend to be one program's."""
         firsts, lasts, revisions = self._firsts, self._lasts, self._revisions
         gaps = sorted(
-            range(1, len(firsts)), key=lambda at: len(commonprefix([lasts[at - 1], firsts[at]]))
+            range(1, len(firsts)), key=lambda at: len(shared_start(lasts[at - 1], firsts[at]))
         )
         kept = sorted([0, *gaps[: STRETCHES - 1], len(firsts)])
         self._firsts = [firsts[at] for at in kept[:-1]]

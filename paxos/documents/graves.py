@@ -1,4 +1,4 @@
-"""The deletions that history still keeps, apart from the documents so that no listing meets them."""
+"""The deletions that history keeps. They lie apart from the documents, out of a listing's way."""
 
 from collections import deque
 from collections.abc import Iterator

@@ -1,8 +1,8 @@
 """How long replaced versions are kept.
 
 A replaced version stays while it is among the last few, or is young, as far as a bound on their
-bytes allows. Whatever a write makes obsolete is noted in a journal, at the end of its batch. Trimming takes
-entries off the old end, so it never searches, and it cannot reach a current document.
+bytes allows. Whatever a write makes obsolete is noted in a journal, at the end of its batch.
+Trimming takes entries off the old end, so it never searches, and cannot reach a current document.
 
 A replaced version is found among the changes, where it was written. But it must stay for as long
 as the write that *replaced* it does. So runs of changes go a little later than the journal's
@@ -106,7 +106,7 @@ class History:
         self.cut = revision
 
     def hold(self) -> None:
-        """Keep the latest history for a moment, so that a front can read what a command replaced."""
+        """Keep the latest history for a moment, so a front can read what a command replaced."""
         self._held_until = self._moment.now + HOLD_S
 
     def describe(self) -> dict[str, float]:

@@ -75,7 +75,7 @@ class _Cursor:
         self._key = self._removed = b""
 
     def seek(self, key: bytes, beyond: bool = False) -> bytes:
-        """Move to the first key at `key`, or beyond. A step is cheaper than a search, so try one."""
+        """Move to the first key at or past `key`. A step is cheaper than a search, so try one."""
         if self._entries and self._short_of(key, beyond):
             self._step(self._entries)
         if self._entries is None or self._short_of(key, beyond):

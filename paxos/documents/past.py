@@ -66,7 +66,9 @@ class Past:
             # Had it existed before it was created, the deletion between would have been forgotten.
             whole = whole or history.forgotten <= revision
             if not (whole and revision < later[CREATED] <= history.dropped):
-                history.require(revision)  # Within the kept history, only a deletion can be missing.
+                history.require(
+                    revision
+                )  # Within the kept history, only a deletion can be missing.
         return row
 
     def around(self, revision: int, row: Row | None, page: Page) -> tuple[Row | None, Row | None]:

@@ -1,5 +1,6 @@
 """A range of keys: a prefix, which a request's options may narrow."""
 
+from os.path import commonprefix
 from typing import Any, NamedTuple
 
 from paxos.machine.keys import end_of
@@ -21,6 +22,10 @@ class Range(NamedTuple):
 
 def bound(given: str | bytes) -> bytes:
     return given.encode() if isinstance(given, str) else given
+
+
+def shared_start(one: bytes, other: bytes) -> bytes:
+    return commonprefix([one, other])  # noqa: RUF071  # These are not paths.
 
 
 def range_of(prefix: str, options: Options = NO_OPTIONS) -> Range:

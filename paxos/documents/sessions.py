@@ -111,7 +111,9 @@ class Sessions:
     def listing(self, prefix: str, after: int = 0) -> list[Any]:
         rows = self._sessions.scan(ordinal(after) + b"\0", _PAST_THE_IDS)
         sessions = [_Session(*unpack(stored)) for _, stored in islice(rows, limits.PAGE_ITEMS)]
-        found = [each.id for each in sessions if each.prefix.startswith(prefix) and self._sound(each)]
+        found = [
+            each.id for each in sessions if each.prefix.startswith(prefix) and self._sound(each)
+        ]
         return [found, sessions[-1].id if len(sessions) == limits.PAGE_ITEMS else None]
 
     def expire(self) -> None:

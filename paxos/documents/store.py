@@ -57,7 +57,9 @@ class DocumentStore(StateMachine):
         index = LabelIndex(state, history)
         self._versions = versions = Versions(state, changes, history, index, hidden, moment, news)
         sweeps, locks = Sweeps(state, versions, hidden, moment, news), Locks(state, history, news)
-        self._sessions = sessions = Sessions(state, versions, locks, history, sweeps, hidden, moment)
+        self._sessions = sessions = Sessions(
+            state, versions, locks, history, sweeps, hidden, moment
+        )
         logs, drafts = Logs(state, versions, history, news), Drafts(state, versions, history)
         self._writes = writes = Writes(
             versions, locks, sessions, logs, drafts, sweeps, history, moment

@@ -17,7 +17,9 @@ from paxos.storage.state import State
 
 
 class Sweeps:
-    def __init__(self, state: State, versions: Versions, hidden: Hidden, moment: Moment, news: News) -> None:
+    def __init__(
+        self, state: State, versions: Versions, hidden: Hidden, moment: Moment, news: News
+    ) -> None:
         self._heads = state.table("heads")
         self._swept = state.table("swept")  # id -> [start, count]
         self._versions, self._hidden, self._news = versions, hidden, news

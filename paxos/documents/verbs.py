@@ -5,7 +5,6 @@ checks. `StateMachine` says what `touches`, `scope`, `reach`, `weight` and `grow
 """
 
 from collections.abc import Callable, Iterable
-from os.path import commonprefix
 from typing import Any
 
 from attrs import evolve, field, frozen
@@ -20,7 +19,7 @@ from paxos.documents.locks import Locks
 from paxos.documents.logs import Logs
 from paxos.documents.news import DOCUMENTS, FREED, HOLDERS, LOGS, SWEPT, TURNS
 from paxos.documents.queries import Queries
-from paxos.documents.ranges import NO_OPTIONS, Options, range_of
+from paxos.documents.ranges import NO_OPTIONS, Options, range_of, shared_start
 from paxos.documents.sessions import Joined, Sessions
 from paxos.documents.sweeps import Sweeps
 from paxos.documents.upkeep import Upkeep
@@ -128,7 +127,7 @@ def _transacted(conditions: Options, changes: list[Any], options: Options = NO_O
 
 def _watch_awaits(prefix: str, place: object, options: Options = NO_OPTIONS) -> Interests:
     selector = selectors.parse(options.get("selector", ""))
-    shared = max(prefix.encode(), commonprefix(range_of(prefix, options)), key=len)
+    shared = max(prefix.encode(), shared_start(*range_of(prefix, options)), key=len)
     part = prefix.encode() if options.get("exact") else (shared,)
     return [(selector if selector.requirements else DOCUMENTS, part)]
 

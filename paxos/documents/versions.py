@@ -27,12 +27,10 @@ from paxos.documents.row import (
     OLD_LABELS,
     REVISION,
     SAVED_AT,
-
     VALUE,
     VERSION,
     WRITES,
     Row,
-
 )
 from paxos.documents.timers import Timers
 from paxos.machine.encoding import ordinal, packer

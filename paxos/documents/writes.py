@@ -7,9 +7,9 @@ from attrs import define
 from msgpack import packb
 
 from paxos.documents.drafts import Drafts
+from paxos.documents.history import History
 from paxos.documents.locks import Locks
 from paxos.documents.logs import Logs
-from paxos.documents.history import History
 from paxos.documents.moment import Moment
 from paxos.documents.ranges import NO_OPTIONS, Options, range_of
 from paxos.documents.row import SESSION, VALUE, deadline_of

@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any, AnyStr, Generic, Protocol
+from typing import Any, AnyStr, Generic, Protocol, TypeVar
 
 from paxos.machine.failures import failure
 
-Part = AnyStr | tuple[AnyStr]  # A key, or a (prefix,).
+T = TypeVar("T")
+Part = T | tuple[T]  # A key, or a (prefix,).
 
 
 class Waiters(Protocol):

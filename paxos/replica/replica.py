@@ -14,7 +14,7 @@ from paxos.consensus.messages import Accept, Fetched, Grant, LeaseRequest, Messa
 from paxos.consensus.participant import Participant
 from paxos.consensus.timing import DRIFT_MARGIN, Timing
 from paxos.consensus.voter import Voter
-from paxos.host import NodeClock, Logger
+from paxos.host import Logger, NodeClock
 from paxos.machine.executor import Executor
 from paxos.replica.admission import Admission
 from paxos.replica.applier import Applier

@@ -24,6 +24,7 @@ from paxos.tuning import Tuning
 
 LATE_S = 0.05  # A client looks at its deadlines every 20 ms.
 DRAFT = "draft"  # a map of rising numbers, saved only by merging
+READS = ("read", "get")
 LEADERS_OWN = ("expire", "upkeep", "tidy")
 
 
@@ -67,7 +68,7 @@ def _changes(command: Any) -> list[tuple[str, bytes | None]]:
 
 
 def _register_history(history: list[Record]) -> Iterator[Operation]:
-    reads = [each for each in history if each.body[0] == "read" and len(each.body) == 2]
+    reads = [each for each in history if each.body[0] in READS and len(each.body) == 2]
     values = {(each.body[1], each.result[1]): each.result[0] for each in reads if each.result}
     for each in reads:
         if _answered(each) and each.mode != "stale":
@@ -213,7 +214,7 @@ def _check_changes(history: list[Record], applied: list[_Applied]) -> None:
             due = [c for c in changes if after < c[0] <= through and c[1].startswith(prefix)]
             if sorted((row[2], row[0], row[1]) for row in rows) != due:
                 raise Violation(f"a watch missed, repeated or invented a change: {record}")
-        elif record.result and verb == "read":
+        elif record.result and verb in READS:
             value, revision, *_ = record.result
             if (revision, record.body[1], value) not in versions:
                 raise Violation(f"a read returned a version that never was: {record}")

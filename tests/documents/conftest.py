@@ -32,7 +32,9 @@ def rows_read(store, monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(kind, "get", lambda *arguments: seen.append(1) or get(*arguments))
             patch.setattr(
-                kind, "scan", lambda *arguments: (seen.append(1) or row for row in scan(*arguments))
+                kind,
+                "scan",
+                lambda *args, **kwargs: (seen.append(1) or row for row in scan(*args, **kwargs)),
             )
             action()
         return len(seen)

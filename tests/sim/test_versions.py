@@ -87,7 +87,7 @@ def test_a_node_stops_at_what_it_does_not_know(value):
 
 def test_the_leaders_own_command_waits_for_the_version(monkeypatch):
     def needs(self, request):
-        return NEXT if request[0] == "expire" else 1
+        return NEXT if request[0] == "upkeep" else 1
 
     monkeypatch.setattr(DocumentStore, "version_needed", needs)
     with story() as cluster:
@@ -95,9 +95,9 @@ def test_the_leaders_own_command_waits_for_the_version(monkeypatch):
         cluster.finish(cluster.client("a").call(Admin("transfer", "a")))
         cluster.finish(cluster.client("a").call(Write(("open_session", 0.1))))
         cluster.run(1)
-        assert not any(b"expire" in value for value in cluster.audit.log)
+        assert not any(b"upkeep" in value for value in cluster.audit.log)
         upgrade(cluster, "c")
-        assert any(b"expire" in value for value in cluster.audit.log)
+        assert any(b"upkeep" in value for value in cluster.audit.log)
 
 
 def test_a_node_that_is_kept_on_the_old_release_holds_the_version_while_it_is_replaced():
