@@ -40,8 +40,17 @@ GUARD = 'read -r group && { read -r never; kill -s KILL -- "-$group" 2>/dev/null
     type=click.FloatRange(0),
     help="Give up after this long in the queue, with status 4.",
 )
+@click.option(
+    "--permits",
+    metavar="N",
+    type=click.IntRange(1),
+    default=1,
+    help="Let this many hold it at once, as a semaphore.",
+)
 @with_client
-def lock(db: Client, key: str, command: tuple[str, ...], ttl: float, wait: float | None) -> None:
+def lock(
+    db: Client, key: str, command: tuple[str, ...], ttl: float, wait: float | None, permits: int
+) -> None:
     """Run a command while holding a lock.
 
     The command finds its fencing token in PAXOS_LOCK_TOKEN, and its exit status becomes ours. If
@@ -54,7 +63,7 @@ def lock(db: Client, key: str, command: tuple[str, ...], ttl: float, wait: float
     # A waiter that is told to stop leaves the queue at once, as it does on Ctrl-C.
     with (
         _handling({signal.SIGTERM: signal.default_int_handler}),
-        db.lock(key, ttl, wait=wait) as held,
+        db.semaphore(key, permits, ttl, wait=wait) as held,
         _guarded(command, held.token) as child,
     ):
         # The holder distrusts its lock a little before the cluster can give it away.

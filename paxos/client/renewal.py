@@ -13,11 +13,14 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context, ContextVar, copy_context
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from paxos.client.core import CLOSED
 from paxos.client.operation import Flag, Runner, Sleep, Steps, Write
 from paxos.errors import InvalidRequest, LockLost, OutcomeUnknown, PaxosError, Unavailable
+
+if TYPE_CHECKING:
+    from logging import Logger
 
 TRUSTED_SHARE = 0.95  # of a time to live: clocks may run at slightly different rates
 RENEWALS_PER_TTL = 3
@@ -30,18 +33,34 @@ lost_lease: ContextVar["Lease | None"] = ContextVar("paxos_lost_lease", default=
 
 
 class Callback(NamedTuple):
-    """An `on_lost` function, with the context to run it in."""
+    """A function of the program's, such as `on_lost`, with the context to run it in."""
 
-    function: Callable[[], object]
+    function: Callable[..., object]
     context: Context  # of the thread or task that gave it
 
     @classmethod
-    def of(cls, function: Callable[[], object]) -> Self:
+    def of(cls, function: Callable[..., object], taker: str = "on_lost") -> Self:
         if not callable(function):
             raise InvalidRequest(
-                f"on_lost takes a function or a coroutine function, not {function!r}"
+                f"{taker} takes a function or a coroutine function, not {function!r}"
             )
         return cls(function, copy_context())
+
+    def run(self, runner: Runner, *arguments: object) -> None:
+        try:
+            self.context.run(self._call, runner, arguments)
+        except Exception:
+            logger().exception("The callback %r failed", self.function)
+
+    def _call(self, runner: Runner, arguments: tuple[object, ...]) -> None:
+        if inspect.isawaitable(result := self.function(*arguments)):
+            runner._spawn_awaitable(result)
+
+
+def logger() -> "Logger":
+    import logging  # slow to import
+
+    return logging.getLogger("paxos")
 
 
 class LeaseOwner(Runner):
@@ -51,29 +70,52 @@ class LeaseOwner(Runner):
     _closing = False  # its sessions are over, though it may still be telling the cluster
 
 
-class Lease:
-    """The client's side of one session. It has nothing to do with a replica's read lease."""
+class Tenure:
+    """One use of something that a client keeps up in the background."""
 
-    id: int
     guard: object  # drops it when its `with` block is over
 
-    def __init__(self, runner: LeaseOwner, ttl: float, prefix: str) -> None:
-        self._runner = runner
-        self.ttl = ttl
-        self.prefix = prefix
-        self.state = "new"  # then "open", then "closed" or "lost"
+    def __init__(self) -> None:
         self.dropped = False  # its holder has no more use for it
+        self.stopped = Flag()  # set once it is dropped or lost
         self._process = os.getpid()
-        self._trusted_until = math.inf
-        self._on_lost: list[Callback] = []
-        self._stop = Flag()
-        self._let_go = Flag()
-        self._ended = Flag()
 
     @property
     def inherited(self) -> bool:
         """In a forked child it is the parent's, and the child may not touch it."""
         return self._process != os.getpid()
+
+    def drop(self) -> None:
+        """Stop holding. It needs no I/O, so no exception or outage can prevent it."""
+        raise NotImplementedError
+
+    def end(self, *, briefly: bool = False) -> Steps[bool]:
+        """Drop it and tell the cluster. False if that did not answer, so the keeper goes on."""
+        self.drop()
+        yield from ()
+        return True
+
+
+class Lease(Tenure):
+    """The client's side of one session. It has nothing to do with a replica's read lease."""
+
+    id: int
+
+    def __init__(self, runner: LeaseOwner, ttl: float, prefix: str) -> None:
+        super().__init__()
+        self._runner = runner
+        self.ttl = ttl
+        self.prefix = prefix
+        self.state = "new"  # then "open", then "closed" or "lost"
+        self._trusted_until = math.inf
+        self._on_lost: list[Callback] = []
+        self._let_go = Flag()
+        self._ended = Flag()
+
+    @property
+    def joined(self) -> list[object]:
+        """The session, as a command names it."""
+        return [self.id, self.prefix]
 
     @property
     def lost(self) -> bool:
@@ -96,17 +138,8 @@ class Lease:
                 callback = self._on_lost.pop(0)
             except IndexError:
                 return
-            try:
-                callback.context.run(self._call, callback.function)
-            except Exception:
-                import logging  # slow to import
-
-                logging.getLogger("paxos").exception("An on_lost callback failed")
-
-    def _call(self, function: Callable[[], object]) -> None:
-        lost_lease.set(self)
-        if inspect.isawaitable(result := function()):
-            self._runner._spawn_awaitable(result)
+            callback.context.run(lost_lease.set, self)
+            callback.run(self._runner)
 
     def open(self) -> Steps[None]:
         runner = self._runner
@@ -128,21 +161,19 @@ class Lease:
     def lose(self) -> None:
         if self.state == "open":
             self.state = "lost"
-        self._stop.set()
+        self.stopped.set()
 
     def drop(self) -> None:
-        """Stop holding. It needs no I/O, so no exception or outage can prevent it."""
         self.dropped = True
         if not self.lost:
             self.state = "closed"
             self._on_lost.clear()
         if not self.inherited:
-            self._stop.set()
+            self.stopped.set()
             self._let_go.set()
         self.guard = None  # its callback would swallow a signal's exception, so it must not run
 
     def end(self, *, briefly: bool = False) -> Steps[bool]:
-        """Drop it and tell the cluster. False if that did not answer, so the keeper goes on."""
         self.drop()
         if self.inherited or not hasattr(self, "id"):
             return True
@@ -172,7 +203,7 @@ class Lease:
         now = self._runner._now
         try:
             while True:
-                yield Sleep(max(0, sent_at + self.ttl / RENEWALS_PER_TTL - now()), self._stop)
+                yield Sleep(max(0, sent_at + self.ttl / RENEWALS_PER_TTL - now()), self.stopped)
                 if self.lost or self.dropped:
                     return
                 sent_at = now()

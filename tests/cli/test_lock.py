@@ -64,3 +64,11 @@ def test_killing_the_holder_kills_the_command_and_its_children(shared_cluster, d
         assert process.communicate(timeout=30) == (b"", b"")  # ends once `sleep` lets go
     with db.lock("killed"):
         pass
+
+
+def test_permits_let_several_hold_it(paxos, db):
+    command = "lock", "gpus", "--permits", 2, "--wait", 0, "true"
+    with db.semaphore("gpus", 2):
+        paxos(*command)
+        with db.semaphore("gpus", 2):
+            paxos(*command, status=4)
