@@ -13,6 +13,7 @@ from paxos.client.link import Connect
 from paxos.client.log import ClientLog
 from paxos.client.names import ConnectTo, Names
 from paxos.client.operation import Admin, Read, Steps, Write, operation
+from paxos.client.recipes import Recipes
 from paxos.client.renewal import end_all
 from paxos.client.stored import OwnCodec
 from paxos.errors import InvalidRequest
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from paxos.tls import Credentials
 
 
-class BaseClient(Documents, Coordination):
+class BaseClient(Documents, Coordination, Recipes):
     """What the three clients share: their arguments, and the operations that need no document."""
 
     def __init__(
