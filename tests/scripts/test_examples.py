@@ -24,6 +24,17 @@ def test_every_edit_of_the_notebook_survives_the_leader():
     ]
 
 
+def test_the_shop_packs_every_order_through_the_loss_of_the_leader():
+    lines = run_script("examples/shop")
+    for server in ("web-1", "web-2"):
+        assert_in_order(
+            lines, "ordered book-3", "kill -9", f"{server} sees {{'flags/gift-wrap': True}}"
+        )
+    packed = [line.partition(",")[0] for line in lines if line.startswith("packed")]
+    assert packed == [f"packed book-{n} via web-{1 + n % 2}" for n in range(8)]
+    assert "packed book-0 via web-1, wrapped: False" in lines
+
+
 def test_the_cell_master_survives_its_leader_and_a_dry_run_changes_nothing(tmp_path):
     lines = run_script("examples/cell_master", cwd=tmp_path)
     assert_in_order(
