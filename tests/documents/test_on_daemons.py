@@ -104,8 +104,9 @@ def test_an_idle_watch_outlives_the_history_of_other_keys(cluster, pool):
         db.save("busy", n)
     revision = db.save("quiet", 1)
     assert watcher.result(30)[0].revision == revision
+    assert next(db.watch("quiet", after=start)).revision == revision
     with pytest.raises(Compacted):
-        next(db.watch("quiet", after=start))
+        next(db.watch("busy", after=start))
 
 
 def test_closing_the_client_ends_a_watch(shared_cluster):

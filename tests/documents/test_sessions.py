@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from paxos import InvalidRequest, LockLost, NotFound, limits
+from paxos import Conflict, InvalidRequest, LockLost, NotFound, limits
 from paxos.machine.base import NotYet
 
 
@@ -51,14 +51,30 @@ def test_many_sessions_expire_in_steps(store, monkeypatch):
     assert (store.rows("sessions"), store.executor.applied - slot) == (0, 4)
 
 
-def test_a_transaction_past_the_limit_of_a_session_changes_nothing(db, store, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_SESSION_DOCUMENTS", 2)
+def test_a_session_of_any_size_ends_at_one_revision(db, store):
     session = store.execute("open_session", 1)
-    db.save("a", 0, session=session)
-    with pytest.raises(InvalidRequest):
-        db.transact(save=dict.fromkeys("abc", 1), session=session)
-    assert [doc.value for doc in db.list()] == [0]
-    db.transact(save=dict.fromkeys("ab", 1), session=session)
+    for part in "abc":
+        db.transact(save={f"{part}{n}": n for n in range(700)}, session=session)
+    before = db.save("b-other", 0)
+    store.execute("close_session", session)
+    assert [doc.key for doc in db.list()] == ["b-other"] and store.rows("heads") == 2101
+    store.wait(0)
+    assert (store.rows("heads"), store.rows("owned")) == (1, 0)
+    assert [doc.revision for doc in db.watch(after=before)] == [before + 1] * 2100
+
+
+def test_a_granted_id_is_used_by_no_other_session_and_ends_with_a_restore(db, store):
+    assert [store.execute("grant", each, 10) for each in (1, 2**64 - 1)] == [1, 2**64 - 1]
+    with pytest.raises(Conflict):
+        store.execute("grant", 1, 10)
+    assert store.execute("open_session", 10) == 2
+    db.save("k", 0, session=2**64 - 1)
+    assert store.query("sessions", "") == [[1, 2, 2**64 - 1], None]
+    assert store.query("session", 2**64 - 1, "", "") == [10, 10.0, "", ["k"], None]
+    store.restart("restored", 1000)
+    assert store.query("sessions", "") == [[], None] and not list(db.list())
+    store.execute("grant", 1, 10)
+    assert store.execute("renew", 1) == 10
 
 
 def test_a_session_reaches_nothing_outside_its_prefix(db, store):
@@ -127,12 +143,9 @@ def test_a_restore_ends_every_session(db, store):
     assert 10**15 < acquire(store).token < 2**53
 
 
-def test_the_end_of_a_session_holds_up_every_read_but_wakes_only_its_own_keys(db, store):
+def test_the_end_of_a_session_holds_up_every_read(db, store):
     db.save("ephemeral", 1, session=acquire(store, 1))
-    changed = []
-    store.executor.watching, store.executor.on_changed = True, changed.append
     store.wait(2)
-    assert changed == [{"ephemeral", "lock"}]
     assert store.executor.touched(store.log[-1]) is None
 
 

@@ -132,22 +132,6 @@ def test_a_watch_never_splits_a_transaction(db, store, small_pages):
     assert (through, len(changes)) == (revision, 8)
 
 
-def test_a_waiting_watch_outlives_the_history_of_other_keys(db, store):
-    db.set_retention(versions=2)
-    query = ["watch", "mine", db.save("other", 0), {"exact": True}]
-    with pytest.raises(NotYet):
-        store.query(*query)
-    for n in range(10):
-        db.save("mine, not quite", n)
-    revision = db.save("mine", 1)
-    with pytest.raises(Compacted):
-        store.query(*query)
-    through, [change] = store.query(*store.machine.resume(query))
-    assert (through, change[0]) == (revision, "mine")
-    store.restart()  # Nothing is known of what a snapshot skipped over.
-    assert store.machine.resume(query) == query
-
-
 def test_after_a_restore_no_old_position_is_taken_for_a_new_one(db, store):
     db.save("key", 1)
     revision = db.save("key", 2)

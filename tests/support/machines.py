@@ -7,8 +7,10 @@ import msgpack
 
 from paxos.client.documents import Documents
 from paxos.client.operation import Sleep, until_emit
+from paxos.consensus.membership import Membership
 from paxos.errors import PaxosError, from_wire
 from paxos.formats.entries import Batch
+from paxos.formats.versions import NEWEST
 from paxos.host import InlineWorker
 from paxos.machine.base import NotYet
 from paxos.machine.executor import Executor
@@ -22,9 +24,10 @@ def wire(message):
 
 
 class Copy:
-    def __init__(self, folder, kind, tuning=PRODUCTION):
+    def __init__(self, folder, kind, tuning=PRODUCTION, version=NEWEST):
         folder.mkdir(exist_ok=True)
         self.folder, self.kind, self.tuning = folder, kind, tuning
+        self.founded_version = version
         self.now = 0.0
         self.log = []
         self._numbers = itertools.count(1)
@@ -36,7 +39,7 @@ class Copy:
         self.state = State(self._backend, InlineWorker(), self.tuning)
         self.machine = self.kind()
         self.executor = Executor(self.state, self.machine)
-        self.executor.load(cluster_id, restored_at)
+        self.executor.load(cluster_id, restored_at, self.founded_version)
 
     def close(self):
         self._backend.close()
@@ -71,6 +74,10 @@ class Copy:
         self.log.append(msgpack.packb(batch))
         self.executor.apply(self.executor.applied + 1, self.log[-1])
         return answers
+
+    def raise_version(self):
+        self.log.append(Membership((), version=NEWEST).encode())
+        self.executor.apply(self.executor.applied + 1, self.log[-1])
 
     def register(self, nonce=b"n" * 16):
         [[[_, _, client_id]]] = self.apply(["register", nonce])
