@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +40,7 @@ def spawn(
     return _forker.submit(lambda: subprocess.Popen(command, preexec_fn=prepare, **options)).result()
 
 
-def _without_settings() -> dict[str, str]:
+def without_settings() -> dict[str, str]:
     """A daemon would take options from these, such as a PAXOS_TLS_DIR that is a client's."""
     return {name: value for name, value in os.environ.items() if not name.startswith("PAXOS_")}
 
@@ -73,6 +74,7 @@ class Daemon:
         self.twistd = twistd
         self.env = env
         self.process: subprocess.Popen[bytes] | None = None
+        self._frozen = False
 
     def __repr__(self) -> str:
         return f"<Daemon {self.name} at {self.address}>"
@@ -95,6 +97,11 @@ class Daemon:
         """Everything that the node has printed, over all its runs."""
         return self.log_path.read_text(errors="replace") if self.log_path.exists() else ""
 
+    @property
+    def listening(self) -> bool:
+        """Whether this process has taken the address and the folder. Another might answer there."""
+        return self.running and f"Process {self.pid} is listening" in self.log
+
     def sees_all_ready(self) -> bool:
         """Whether the node answers, and finds every member ready."""
         try:
@@ -106,6 +113,7 @@ class Daemon:
     def start(self) -> None:
         if self.running:
             raise RuntimeError(f"node {self.name} is already running")
+        self._frozen = False
         with self.log_path.open("ab") as log:
             # In a session of its own, so that Ctrl-C reaches only the parent.
             self.process = spawn(
@@ -113,7 +121,7 @@ class Daemon:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                env=_without_settings() if self.env is None else self.env,
+                env=without_settings() if self.env is None else self.env,
                 start_new_session=True,
             )
 
@@ -136,9 +144,14 @@ class Daemon:
 
     def freeze(self) -> None:
         """SIGSTOP. Returns once the process has stopped."""
-        if self.process is not None and self.running:
+        if self.process is not None and self.running and not self._frozen:
+            self._frozen = True
             self.send(signal.SIGSTOP)
-            os.waitid(os.P_PID, self.process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+            with suppress(ChildProcessError):  # Another thread saw it exit.
+                _, status = os.waitpid(self.process.pid, os.WUNTRACED)
+                if not os.WIFSTOPPED(status):
+                    self.process.returncode = os.waitstatus_to_exitcode(status)
 
     def thaw(self) -> None:
+        self._frozen = False
         self.send(signal.SIGCONT)

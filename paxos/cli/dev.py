@@ -9,13 +9,15 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import click
 
 from paxos.cli.cluster import POLL_S
 from paxos.cli.options import DEV_NODES, DEV_PORT
-from paxos.launch import Daemon
+from paxos.launch import STOP_PATIENCE_S, Daemon
 
 READY_PATIENCE_S = 60.0
 PAGE_PORT_OFFSET = 1000
@@ -63,14 +65,16 @@ def dev(size: int, data_dir: Path, port: int, etcd: int | None) -> None:
     stopping = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: stopping.set())
+    restarts: dict[Daemon, _Restart] = {}
     try:
         for daemon in daemons:
             daemon.start()
         if _wait_until_ready(daemons, stopping):
+            restarts = {daemon: _Restart(daemon) for daemon in daemons}
             _welcome(daemons, pages, endpoints, data_dir)
-            _watch(daemons, stopping)
+            _watch(restarts, stopping)
     finally:
-        _stop(daemons)
+        _stop(daemons, restarts.values())
 
 
 def _page_address(port: int) -> str:
@@ -112,7 +116,7 @@ def _wait_until_ready(daemons: list[Daemon], stopping: threading.Event) -> bool:
                 raise click.ClickException(
                     f"node {daemon.name} did not start: {_last_words(daemon)}"
                 )
-        if all(daemon.sees_all_ready() for daemon in daemons):
+        if all(daemon.listening and daemon.sees_all_ready() for daemon in daemons):
             return True
         if time.monotonic() > deadline:
             folder = daemons[0].log_path.parent
@@ -138,26 +142,66 @@ def _welcome(daemons: list[Daemon], pages: list[str], endpoints: list[str], data
     click.echo(f"  {program} status\n\nCtrl-C stops the cluster.")
 
 
-def _watch(daemons: list[Daemon], stopping: threading.Event) -> None:
-    """A dead node stays dead, so that the user can see the others carry on."""
-    alive = list(daemons)
+class _Restart:
+    """The process, if any, that the user has started with the line that we printed."""
+
+    def __init__(self, daemon: Daemon) -> None:
+        self._pidfile = daemon.data_dir.with_suffix(".pid")
+        self._ended = self._recorded()  # Its number may be anyone's by now.
+        twistd = str(Path(sys.executable).with_name("twistd"))
+        words = [twistd, *daemon.command[len(daemon.twistd) :]]
+        words[words.index("--pidfile=")] += str(self._pidfile)
+        self.line = shlex.join(words)
+
+    def send(self, number: int) -> bool:
+        """Returns whether it is running. 0 only asks that."""
+        if (pid := self._recorded()) and pid != self._ended:
+            with suppress(OSError):
+                os.kill(pid, number)
+                return True
+            self._ended = pid
+        return False
+
+    def stop(self) -> None:
+        self.send(signal.SIGTERM)
+        self.send(signal.SIGCONT)
+        deadline = time.monotonic() + STOP_PATIENCE_S
+        while self.send(0) and time.monotonic() < deadline:
+            time.sleep(POLL_S)
+        self.send(signal.SIGKILL)
+
+    def _recorded(self) -> int:
+        try:
+            return max(0, int(self._pidfile.read_text()))
+        except (OSError, ValueError):
+            return 0
+
+
+def _watch(restarts: dict[Daemon, _Restart], stopping: threading.Event) -> None:
+    """A dead node stays dead until the user starts it, so that they can see the others carry on."""
+    alive = set(restarts)
     while not stopping.wait(POLL_S):
-        for daemon in [daemon for daemon in alive if not daemon.running]:
-            alive.remove(daemon)
-            twistd = str(Path(sys.executable).with_name("twistd"))
-            line = shlex.join([twistd, *daemon.command[len(daemon.twistd) :]])
-            click.echo(
-                f"\nNode {daemon.name} has exited; {len(alive)} of {len(daemons)} still run. "
-                f"To bring it back:\n  {line}"
-            )
+        for daemon, restart in restarts.items():
+            running = daemon.running or restart.send(0)
+            if running and daemon not in alive:
+                alive.add(daemon)
+                click.echo(f"\nNode {daemon.name} is back; {len(alive)} of {len(restarts)} run.")
+            elif not running and daemon in alive:
+                alive.remove(daemon)
+                click.echo(
+                    f"\nNode {daemon.name} has exited; {len(alive)} of {len(restarts)} still run. "
+                    f"To bring it back:\n  {restart.line}"
+                )
         if not alive:
             raise click.ClickException("every node has exited; run `paxos dev` again")
 
 
-def _stop(daemons: list[Daemon]) -> None:
+def _stop(daemons: list[Daemon], restarts: Iterable[_Restart]) -> None:
     for daemon in daemons:
         daemon.send(signal.SIGTERM)
         daemon.thaw()
+    for restart in restarts:
+        restart.stop()
     for daemon in daemons:
         try:
             daemon.wait()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import heapq
 import itertools
-import select
 import socket
 import time
 from collections.abc import Callable
@@ -15,6 +14,7 @@ from paxos.client.core import Core
 from paxos.client.link import HUNG_UP, LinkObserver
 from paxos.client.names import ConnectTo
 from paxos.client.operation import Call
+from paxos.client.polling import READABLE, WRITABLE, new_poll
 from paxos.client.route import MAX_SILENCE_S
 from paxos.errors import PaxosError
 from paxos.formats.address import Address
@@ -111,7 +111,7 @@ class _Sockets:
     """A loop's links, and the poll object that waits for them."""
 
     def __init__(self) -> None:
-        self.poll = select.poll()
+        self.poll = new_poll()
         self.open: dict[int, _SocketLink] = {}
         self.dialling: set[_SocketLink] = set()  # on threads of their own
 
@@ -122,9 +122,9 @@ class _Sockets:
                 dialling.report()
         for descriptor, events in self.poll.poll(wait_s * 1000):
             if link := self.open.get(descriptor):
-                if events & select.POLLOUT:
+                if events & WRITABLE:
                     link.write(was_blocked=True)
-                if events != select.POLLOUT:
+                if events != WRITABLE:
                     link.read()
 
 
@@ -193,7 +193,7 @@ class _SocketLink:
         else:
             self._socket = result
             self._sockets.open[result.fileno()] = self
-            self._sockets.poll.register(result, select.POLLIN)
+            self._sockets.poll.register(result, READABLE)
             self._listener.connected()
 
     def send(self, data: bytes) -> None:
@@ -207,14 +207,14 @@ class _SocketLink:
             while self._unsent:
                 self._unsent = self._unsent[self._socket.send(self._unsent) :]
         except self._would_block:
-            self._sockets.poll.modify(self._socket, select.POLLIN | select.POLLOUT)
+            self._sockets.poll.modify(self._socket, READABLE | WRITABLE)
             return
         except OSError as error:
             if error.errno is None:
                 raise
             self._unsent = memoryview(b"")  # the next read reports the error, after any final reply
         if was_blocked:
-            self._sockets.poll.modify(self._socket, select.POLLIN)
+            self._sockets.poll.modify(self._socket, READABLE)
 
     def read(self) -> None:
         if self._socket is None:

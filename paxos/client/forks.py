@@ -38,4 +38,5 @@ def _forked() -> None:
     _inheritable.clear()
 
 
-os.register_at_fork(after_in_child=_forked)
+if hasattr(os, "register_at_fork"):  # Windows cannot fork.
+    os.register_at_fork(after_in_child=_forked)

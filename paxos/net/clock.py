@@ -13,8 +13,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-# BOOTTIME counts suspended time too, so a lease cannot outlive a laptop's sleep.
-steady_now = partial(time.clock_gettime, getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
+# It must count suspended time too, so that a lease cannot outlive a laptop's sleep. On Linux that
+# is BOOTTIME, and on macOS it is MONOTONIC. Windows has neither, but runs no node.
+_CLOCK = getattr(time, "CLOCK_BOOTTIME", getattr(time, "CLOCK_MONOTONIC", None))
+steady_now = time.monotonic if _CLOCK is None else partial(time.clock_gettime, _CLOCK)
 
 WATCHDOG_S = 0.04
 OVERDUE_S = 0.005

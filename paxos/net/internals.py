@@ -84,3 +84,8 @@ def poll(reactor: Any, timeout: float | None) -> None:
     for descriptor, event in reactor._poller.poll(timeout):
         if (selectable := selectables.get(descriptor)) is not None:
             reactor._doReadOrWrite(selectable, descriptor, event)
+
+
+def asyncio_loop_of(reactor: Any) -> object:
+    """None unless it is the asyncio reactor."""
+    return getattr(reactor, "_asyncioEventloop", None)

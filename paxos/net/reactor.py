@@ -1,32 +1,47 @@
-"""The daemon's reactor: Twisted's own, less two costs that it has for every frame."""
+"""Chooses the daemon's reactor, and checks that of a program which embeds a node."""
 
+import asyncio
+import select
 import sys
-from collections.abc import Callable
+from typing import Any
 
-from twisted.internet.epollreactor import EPollReactor
 from twisted.internet.main import installReactor
 
-from paxos.net.internals import poll
+from paxos.errors import StartError
+from paxos.net.internals import asyncio_loop_of
 
-
-class Reactor(EPollReactor):
-    def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self._at_end: list[Callable[[], object]] = []
-
-    def call_at_end_of_turn(self, callback: Callable[[], object]) -> None:
-        """What `callLater(0)` does, with no trip through the heap of timers."""
-        self._at_end.append(callback)
-
-    def doIteration(self, timeout: float | None) -> None:
-        poll(self, 0 if self._at_end else timeout)
-        if self._at_end:
-            callbacks, self._at_end = self._at_end, []
-            for callback in callbacks:
-                callback()
+_HAS_EPOLL = hasattr(select, "epoll")
+# On macOS, Twisted's own reactor uses `select`, which takes no higher descriptors.
+OPEN_FILES = 16_384 if _HAS_EPOLL else 1024
 
 
 def install() -> None:
     """Unless `twistd --reactor`, or a state machine's module, has chosen one already."""
-    if "twisted.internet.reactor" not in sys.modules:
+    if _HAS_EPOLL and "twisted.internet.reactor" not in sys.modules:
+        from paxos.net.epoll import Reactor
+
         installReactor(Reactor())
+
+
+def check_event_loop(threads: bool = False) -> None:
+    """Raises StartError if asyncio has this thread without the reactor, for a node would hang.
+
+    `threads` is whether it needs the reactor's pool, which only `reactor.run` starts.
+    """
+    try:
+        loop = asyncio.get_running_loop()
+    except RuntimeError:
+        return
+    reactor: Any = sys.modules.get("twisted.internet.reactor")
+    if asyncio_loop_of(reactor) is not loop:
+        raise StartError(
+            "a NodeService needs Twisted's reactor, which is not on this asyncio loop: call "
+            "twisted.internet.asyncioreactor.install(asyncio.get_running_loop()) before anything "
+            "imports twisted.internet.reactor or starts the node, and await each Deferred as "
+            "deferred.asFuture(loop); or run `twistd paxos` and use an AsyncClient"
+        )
+    if threads and not reactor.running:
+        raise StartError(
+            "the option http needs Twisted's reactor to be running: leave it out, or start the "
+            "asyncio loop with reactor.run() in place of asyncio.run()"
+        )

@@ -129,12 +129,14 @@ def _notice_vanishing(listener: socket.socket) -> None:
     """Have the kernel end connections whose far end is gone. They inherit these options."""
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     for option, value in (
-        (socket.TCP_KEEPIDLE, VANISHED_S // 2),
-        (socket.TCP_KEEPINTVL, max(1, VANISHED_S // 6)),
+        ("TCP_KEEPIDLE", VANISHED_S // 2),
+        ("TCP_KEEPALIVE", VANISHED_S // 2),  # The same, on macOS.
+        ("TCP_KEEPINTVL", max(1, VANISHED_S // 6)),
         # This ends the keep-alive probes, and also covers data that is never acknowledged.
-        (socket.TCP_USER_TIMEOUT, VANISHED_S * 1000),
+        ("TCP_USER_TIMEOUT", VANISHED_S * 1000),
     ):
-        listener.setsockopt(socket.IPPROTO_TCP, option, value)
+        if hasattr(socket, option):
+            listener.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
 
 
 class _Quiet(Factory):

@@ -19,14 +19,12 @@ from twisted.python import usage
 
 from paxos.errors import StartError
 from paxos.machine.loading import load_machine
-from paxos.net.reactor import install
+from paxos.net.reactor import OPEN_FILES, install
 from paxos.node.pidfile import PidFile, remove_if_stale
 from paxos.node.service import NodeService
 from paxos.storage.folder import Folder
 
 log = Logger()
-
-OPEN_FILES = 16_384
 
 
 class Options(usage.Options):

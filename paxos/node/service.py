@@ -18,6 +18,7 @@ from paxos.formats.address import parse_address
 from paxos.formats.versions import VersionError
 from paxos.machine.base import StateMachine
 from paxos.net.clock import SteadyClock
+from paxos.net.reactor import check_event_loop
 from paxos.net.tcp import TcpNetwork
 from paxos.net.worker import ThreadWorker
 from paxos.node.allowance import measure
@@ -79,6 +80,8 @@ class NodeService(Service):
 
     def client(self) -> Deferred[Any]:
         """Fires with a `TwistedClient` that needs no socket, once the node is in a cluster."""
+        if self.running and not self._reactor.running:
+            check_event_loop()
         if self._client is not None:
             return succeed(self._client)
         waiter: Deferred[Any] = Deferred(self._awaiting.remove)
@@ -89,6 +92,7 @@ class NodeService(Service):
 
     def startService(self) -> None:
         """Raises StartError."""
+        check_event_loop(threads=bool(self.config.http))
         from twisted.internet import reactor
 
         self._reactor: Any = reactor
@@ -114,6 +118,9 @@ class NodeService(Service):
             if isinstance(error, FolderError | VersionError | OSError):
                 raise StartError(str(error)) from None
             raise
+        else:
+            address = self.config.listen or self.config.address
+            log.info("Process {pid} is listening on {address}", pid=os.getpid(), address=address)
 
     def stopService(self) -> Deferred[Any]:
         """Hand over, then stop."""

@@ -146,15 +146,15 @@ class View:
         return self._row(index - 1), self._row(index)
 
     def scan(self, start: bytes) -> Iterator[Row]:
-        for key in self._keys[bisect_left(self._keys, start) :]:
+        for key in self.keys(start):
             yield key, self._rows[key]
 
     def scan_back(self, stop: bytes) -> Iterator[Row]:
-        for key in reversed(self._keys[: bisect_left(self._keys, stop)]):
-            yield key, self._rows[key]
+        for index in reversed(range(bisect_left(self._keys, stop))):
+            yield self._keys[index], self._rows[self._keys[index]]
 
     def keys(self, start: bytes) -> Iterator[bytes]:
-        return iter(self._keys[bisect_left(self._keys, start) :])
+        return map(self._keys.__getitem__, range(bisect_left(self._keys, start), len(self._keys)))
 
     def tails(self, keys: Iterable[bytes]) -> list[int]:
         return tails_of(self._rows.get(key, b"") for key in keys)

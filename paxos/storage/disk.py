@@ -1,5 +1,6 @@
 """The files of one folder. The simulator hands in a disk that loses what was not synced."""
 
+import fcntl
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,6 +9,8 @@ from typing import Protocol
 from paxos.storage.reserve import Volume, fill, is_no_room, measure, spend
 
 _PIECE_BYTES = 256 * 1024  # of the reserve, beyond what a write needs
+# On macOS, `fsync` leaves the data in the drive's cache. This does not.
+FULL_SYNC: int | None = getattr(fcntl, "F_FULLFSYNC", None)
 
 
 class Damage(Exception):
@@ -82,7 +85,10 @@ class RealDisk:
                     raise
 
     def sync(self, name: str) -> None:
-        os.fdatasync(self._descriptor(name))
+        if FULL_SYNC is None:
+            os.fdatasync(self._descriptor(name))
+        else:
+            sync_file(self._descriptor(name))
 
     def rename(self, name: str, new_name: str) -> None:
         self._close(name)
@@ -110,7 +116,8 @@ class RealDisk:
         if name not in self._open:
             self._open[name] = os.open(self._path / name, self._flags)
             # After a failed sync, Linux keeps pages that never reached the disk, marked clean.
-            os.posix_fadvise(self._open[name], 0, 0, os.POSIX_FADV_DONTNEED)
+            if hasattr(os, "posix_fadvise"):
+                os.posix_fadvise(self._open[name], 0, 0, os.POSIX_FADV_DONTNEED)
         return self._open[name]
 
     def _close(self, name: str) -> None:
@@ -118,9 +125,16 @@ class RealDisk:
             os.close(self._open.pop(name))
 
 
+def sync_file(descriptor: int) -> None:
+    if FULL_SYNC is None:
+        os.fsync(descriptor)
+    else:
+        fcntl.fcntl(descriptor, FULL_SYNC)
+
+
 def sync_folder(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        os.fsync(descriptor)
+        sync_file(descriptor)
     finally:
         os.close(descriptor)

@@ -16,7 +16,7 @@ from twisted.logger import Logger
 
 from paxos.storage.backend import Backend
 from paxos.storage.checksum import seal, unseal
-from paxos.storage.disk import Damage, Disk, RealDisk, sync_folder
+from paxos.storage.disk import Damage, Disk, RealDisk, sync_file, sync_folder
 from paxos.storage.lmdb_backend import STATE_FILE, LmdbBackend
 from paxos.storage.reach import BEGUN
 from paxos.storage.segments import LOG_FILE
@@ -122,7 +122,7 @@ class Folder:
             fcntl.flock(lock, (fcntl.LOCK_SH if read_only else fcntl.LOCK_EX) | fcntl.LOCK_NB)
             if not read_only:
                 _make_private(path, lock)
-                os.fsync(lock)  # The last process may have died between a rename and its sync.
+                sync_file(lock)  # The last process may have died between a rename and its sync.
         except OSError as error:
             if lock is not None:
                 os.close(lock)

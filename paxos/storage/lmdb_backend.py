@@ -13,7 +13,7 @@ from paxos.limits import DISK_RESERVE_BYTES
 from paxos.storage import pages, reserve
 from paxos.storage.address_space import LEAST_BYTES, map_bytes
 from paxos.storage.backend import Row, Sizes, Stored, tails_of
-from paxos.storage.disk import Damage, sync_folder
+from paxos.storage.disk import FULL_SYNC, Damage, sync_folder
 
 STATE_FILE = "state.mdb"
 STAGED_FILE = "staged.mdb"
@@ -114,6 +114,8 @@ class _File:
         if transaction is not None:
             with _writing(self.path):
                 transaction.commit()
+                if FULL_SYNC is not None:  # LMDB's last write goes only as far as the cache.
+                    self.env.sync(True)
             # If it is short, the next start would wonder. If it is long, a failed commit left that.
             self._fit()
 

@@ -39,7 +39,10 @@ def fill(folder: Path, size: int) -> None:
         before = _size(folder)
         descriptor = os.open(folder / RESERVE_FILE, os.O_RDWR | os.O_CREAT, 0o600)
         try:
-            os.posix_fallocate(descriptor, 0, size)
+            if hasattr(os, "posix_fallocate"):
+                os.posix_fallocate(descriptor, 0, size)
+            elif size > before:  # macOS
+                os.pwrite(descriptor, bytes(size - before), before)
         except OSError:
             os.ftruncate(descriptor, before)
         finally:

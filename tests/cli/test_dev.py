@@ -1,6 +1,7 @@
 import contextlib
 import os
 import re
+import shlex
 import shutil
 import signal
 import socket
@@ -73,6 +74,35 @@ def test_dev_outlives_a_daemon_keeps_its_data_and_leaves_none_behind(tmp_path, p
     assert b"--size 3" in run_cli("dev", "--data-dir", tmp_path, "--size", 5, status=1).stderr
     with dev(tmp_path, port), Client(f"127.0.0.1:{port}") as db:
         assert db.read("greeting").value == "hello"
+
+
+def test_a_node_restarted_with_the_printed_line_is_watched_and_stopped(tmp_path, port):
+    with dev(tmp_path, port) as (process, welcome), contextlib.ExitStack() as stack:
+        pids = [int(pid) for pid in re.findall(r"pid (\d+)", welcome)]
+        os.kill(pids[0], signal.SIGKILL)
+        for last in False, True:
+            line = read_until(process, "twistd").splitlines()[-1]
+            node = stack.enter_context(spawn(shlex.split(line), stdout=subprocess.DEVNULL))
+            stack.callback(node.kill)
+            read_until(process, "Node a is back; 3 of 3")
+            if not last:
+                node.kill()
+                node.wait()
+        for pid in pids[1:]:
+            os.kill(pid, signal.SIGKILL)
+        read_until(process, "1 of 3 still run")
+        wait_until(lambda: not is_free(port), "node a to listen")
+        process.send_signal(signal.SIGINT)
+        assert process.wait(30) == 0
+        node.wait(30)
+
+
+def test_a_second_dev_fails_without_saying_that_it_is_ready(tmp_path, port):
+    with dev(tmp_path / "first", port), Client(f"127.0.0.1:{port}") as db:
+        for folder, cause in ("first", b"locked by another process"), ("other", b"already in use"):
+            second = run_cli("dev", "--data-dir", tmp_path / folder, "--port", port, status=1)
+            assert second.stdout == b"" and cause in second.stderr
+        assert db.save("k", 1)
 
 
 def test_daemons_die_with_a_killed_dev(tmp_path, port):

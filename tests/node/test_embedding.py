@@ -84,6 +84,40 @@ def test_the_embedded_counter_keeps_its_total_between_runs(folder):
     assert run(folder, "main.py") == ["10"]
 
 
+IN_ASYNCIO = """
+import asyncio, sys
+from twisted.internet import asyncioreactor
+from paxos import NodeService, StartError
+
+case, address, http = sys.argv[1:]
+node = NodeService(name="a", data_dir="new", cluster=f"a={address}", http=http or None)
+if case == "started before the loop":
+    node.startService()
+elif case == "on another loop":
+    asyncioreactor.install(asyncio.new_event_loop())
+
+async def main():
+    if case == "http":
+        asyncioreactor.install(asyncio.get_running_loop())
+    try:
+        node.execute(["revision"]) if node.running else node.startService()
+    except StartError as error:
+        print(error)
+
+asyncio.run(main())
+"""
+
+
+def test_the_counter_inside_asyncio(folder):
+    assert run(folder, "main_asyncio.py") == ["5"]
+
+
+@pytest.mark.parametrize("case", ["plain", "started before the loop", "on another loop", "http"])
+def test_a_node_that_asyncio_would_leave_hanging_fails_with_the_cure(folder, case):
+    [error] = run(folder, "-c", IN_ASYNCIO, case, free_address(), free_address() * (case == "http"))
+    assert ("reactor.run()" if case == "http" else "asyncioreactor.install(") in error
+
+
 def test_services_start_stop_and_fail_without_taking_the_program_along(folder):
     cluster = ",".join(f"{name}={free_address()}" for name in "abc")
     assert run(folder, "-c", THREE_IN_ONE, cluster) == [
