@@ -74,6 +74,10 @@ DEFAULT_HISTORY_VERSIONS = 100_000
 DEFAULT_HISTORY_BYTES = 256 * MIB
 DEFAULT_HISTORY_S = 3600.0
 MAX_KEY_TTL_S = 315_360_000.0  # ten years
+MAX_TXN_ITEMS = 2000  # compares and steps
+MAX_TXN_DEPTH = 32
+MAX_TXN_COMPARED_KEYS = 4000
+MAX_TXN_COMPARED_BYTES = 16 * MIB  # of stored values that one txn compares or saves again
 MAX_SWEEPS = 256  # large deletions that are still being cleared
 MAX_SWEEPS_REMEMBERED = 10_000
 TRIM_STEP_VERSIONS = 2000  # versions or log records dropped in one go
@@ -122,6 +126,12 @@ MAX_ETCD_BACKLOG_BYTES = 8 * MIB  # of answers that one connection has yet to ta
 MAX_ETCD_JSON_BYTES = 3 * MIB
 MAX_ETCD_JSON_ITEMS = 50_000
 MAX_ETCD_DEPTH = 100  # of messages within messages, as protobuf's own parser has it
+MAX_ETCD_WRITE_BYTES = 1536 * KIB  # of a Put, or a Txn that may write; as in etcd
+MAX_ETCD_REPLY_BYTES = 128 * MIB  # also of the events of one revision
+MAX_ETCD_SCANS = 8  # replies to ranges that are being built at once; others wait
+MAX_ETCD_STRUCTURE_BYTES = 1 * MIB  # of one stored value that is shown as JSON
+MAX_ETCD_WATCHERS = 25_000
+ETCD_PROGRESS_S = 5.0  # between a quiet watcher's progress notifications
 ETCD_IDLE_S = 300.0  # how long a JSON connection is kept between requests
 
 # The port of --probes

@@ -23,6 +23,7 @@ from paxos.documents.queries import Queries
 from paxos.documents.recent import Recent
 from paxos.documents.sessions import Sessions
 from paxos.documents.sweeps import Sweeps
+from paxos.documents.txn import Transactions
 from paxos.documents.upkeep import Upkeep
 from paxos.documents.verbs import CLIENT_COMMANDS, COMMANDS, QUERIES, Verb
 from paxos.documents.versions import Versions, stored_revision
@@ -70,6 +71,7 @@ class DocumentStore(StateMachine):
         parts = [
             *(history, sweeps, locks, sessions, logs, drafts, writes, self._upkeep),
             Claims(state, versions, writes, sessions, locks),
+            Transactions(state, versions, writes, sessions, sweeps, history),
             Queries(versions, past, history),
             Listings(state, versions, past, history, hidden, candidates, recent),
             Watches(versions, past, history, candidates, recent),

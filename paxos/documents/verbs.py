@@ -10,7 +10,7 @@ from typing import Any
 from attrs import evolve, field, frozen
 
 from paxos.documents import checks as arg
-from paxos.documents import selectors
+from paxos.documents import selectors, txn_text
 from paxos.documents.claims import Claims
 from paxos.documents.drafts import Drafts
 from paxos.documents.history import History
@@ -22,6 +22,7 @@ from paxos.documents.queries import Queries
 from paxos.documents.ranges import NO_OPTIONS, Options, range_of, shared_start
 from paxos.documents.sessions import Joined, Sessions
 from paxos.documents.sweeps import Sweeps
+from paxos.documents.txn import Transactions
 from paxos.documents.upkeep import Upkeep
 from paxos.documents.watches import Watches
 from paxos.documents.writes import Writes, options_of
@@ -160,6 +161,15 @@ CLIENT_COMMANDS = {
         weight=lambda conditions, changes, *_: len(changes),
         grows=lambda conditions, changes, *_: any(change[0] == "save" for change in changes),
         since=1,
+    ),
+    "txn": Command(
+        Transactions.txn,
+        [txn_text.check_compares, txn_text.check_branch, txn_text.check_branch],
+        touches=txn_text.touches,
+        reach=txn_text.reach,
+        weight=txn_text.weight,
+        grows=txn_text.grows,
+        since=2,
     ),
     "increment": Command(
         Writes.increment,

@@ -1,0 +1,95 @@
+"""Replies are joined from encoded parts, so that a long one can be made over several turns.
+
+Protobuf allows it: two encoded messages, end to end, are one message with the fields of both.
+"""
+
+from math import inf
+from typing import Any
+
+from paxos import limits
+from paxos.client.values import from_bytes, to_bytes
+from paxos.fronts.etcd import rpc_pb2 as pb
+from paxos.fronts.etcd.calls import CallError, Code
+from paxos.group.group import Group
+from paxos.machine.encoding import packer, unpack
+
+Entry = list[Any]
+KEY, VALUE, MODIFIED, CREATED, VERSION, _, SESSION = range(7)
+
+_HEADER_S = 0.01
+_pack = packer()
+
+
+def field(number: int, *parts: bytes) -> bytes:
+    """A field that holds the message made of these parts. Its number is below 16."""
+    head, size = [number << 3 | 2], sum(map(len, parts))
+    while size > 0x7F:
+        head.append(size & 0x7F | 0x80)
+        size >>= 7
+    return b"".join((bytes((*head, size)), *parts))
+
+
+def key_value(entry: Entry, value: bytes) -> bytes:
+    return pb.KeyValue(
+        key=entry[KEY].encode(),
+        create_revision=entry[CREATED],
+        mod_revision=entry[MODIFIED],
+        version=entry[VERSION],
+        value=value,
+        lease=entry[SESSION] and lease_of(entry[SESSION]),
+    ).SerializeToString()
+
+
+def stored(value: bytes) -> bytes:
+    return _pack(from_bytes(value))
+
+
+def as_json(entry: Entry) -> bytes:
+    """A value that is neither text nor bytes. Converting a large one would stall the node."""
+    why = f"is over {limits.MAX_ETCD_STRUCTURE_BYTES:,} bytes"
+    try:
+        if len(entry[VALUE]) <= limits.MAX_ETCD_STRUCTURE_BYTES:
+            return to_bytes(unpack(entry[VALUE]))
+    except RecursionError:
+        why = "is nested too deeply"
+    text = f"paxos: {entry[KEY]!r} holds a structure that {why}; read it with `paxos read`"
+    raise CallError(Code.FAILED_PRECONDITION, text)
+
+
+def session_of(lease: int) -> int:
+    """A lease's id is signed, and a session's is not."""
+    return lease % (1 << 64)
+
+
+def lease_of(session: int) -> int:
+    return session - (session >> 63 << 64)
+
+
+def inner_header(revision: int) -> bytes:
+    """The header of one of a transaction's answers."""
+    return field(1, pb.ResponseHeader(revision=revision).SerializeToString())
+
+
+class Headers:
+    """Encodes the first field of every reply."""
+
+    def __init__(self, group: Group) -> None:
+        self._status, self._now = group.status, group.clock.now
+        self._fresh_until = -inf  # The status costs too much to ask for with each reply.
+        self._reply = pb.PutResponse()
+        self._header = self._reply.header
+
+    def at(self, revision: int) -> bytes:
+        if self._now() > self._fresh_until:
+            self._refresh()
+        self._header.revision = revision
+        return self._reply.SerializeToString()
+
+    def _refresh(self) -> None:
+        status, header = self._status(), self._header
+        header.cluster_id = int(status["cluster_id"], 16)
+        header.raft_term = max(header.raft_term, status["ballot"])  # Patroni leaves if it falls.
+        for member in status["members"]:
+            if member["name"] == status["node"]:
+                header.member_id = int(member["id"], 16)
+        self._fresh_until = self._now() + _HEADER_S
