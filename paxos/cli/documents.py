@@ -159,6 +159,8 @@ def delete(
         raise click.UsageError("--if-revision is for one KEY, not a --prefix")
     elif not (prefix or yes):
         raise click.UsageError("an empty --prefix covers every document; add --yes to mean that")
+    elif "" in (start, end):  # As an unset shell variable gives.
+        raise click.UsageError("--start and --end cannot be empty; leave out one that is not meant")
     else:
         click.echo(db.delete_prefix(prefix, start=start, end=end))
 

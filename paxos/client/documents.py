@@ -92,7 +92,7 @@ class Documents(Ranges, Watches):
         self, key: str, *, consistency: str = "current", at: int | None = None
     ) -> Steps[Document]:
         """The document as it is, or as it was at a revision. Raises NotFound."""
-        row = yield Read(("read", key) if at is None else ("read", key, at), consistency)
+        row = yield Read(("get", key) if at is None else ("get", key, at), consistency)
         return self._codec.document(key, *row)
 
     @operation
@@ -171,7 +171,7 @@ class Documents(Ranges, Watches):
         done = 0
         while done < len(keys):
             asked = keys[done : done + limits.MAX_BULK_ITEMS]
-            at, rows = yield Read(("read_many", asked, at), consistency)
+            at, rows = yield Read(("read_many", asked, at, True), consistency)
             for key, row in zip(asked, rows, strict=False):
                 if row:
                     found[key] = self._codec.document(key, *row)
@@ -190,7 +190,7 @@ class Documents(Ranges, Watches):
         """The kept versions of a document, deletions too, newest first."""
         at = _place
         while True:
-            rows, at = yield Read(("history", key, at), consistency)
+            rows, at = yield Read(("history", key, at, True), consistency)
             yield Emit([self._codec.document(key, *row) for row in rows], at)
             if at is None:
                 return

@@ -15,7 +15,7 @@ def _rest(options: dict[str, Any], at: int, bound: str | bytes | None) -> dict[s
     """The options that ask for the next page, if there is one."""
     if bound is None:
         return None
-    return {**options, "at": at, "end" if options.get("reverse") else "start": bound}
+    return {**options, "at": at, "more": True, "end" if options.get("reverse") else "start": bound}
 
 
 class Ranges(Runner):
@@ -34,7 +34,9 @@ class Ranges(Runner):
     ) -> Steps[int]:
         """How many documents `list` would give, without fetching them."""
         total = 0
-        options: dict[str, Any] | None = given(selector=selector, at=at, start=start, end=end)
+        options: dict[str, Any] | None = given(
+            selector=selector, at=at, start=start, end=end, more=False
+        )
         while options is not None:
             revision, found, bound = yield Read(("count", prefix, options), consistency)
             total += found
@@ -92,6 +94,8 @@ class Ranges(Runner):
             limit=limit,
             reverse=reverse or None,
             keys_only=keys_only or None,
+            dated=True,
+            more=False,
         )
         document = self._codec.document
         while options is not None:

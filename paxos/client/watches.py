@@ -59,7 +59,9 @@ def watch_page(
     A node holds it for a few seconds if nothing has changed, or answers at once if `wait_s` is 0.
     It raises Unavailable in an outage, after `wait_s`, or in a `Client` once `until` is set.
     """
-    options = given(selector=selector, exact=exact or None, wait=None if wait_s else False)
+    options = given(
+        selector=selector, exact=exact or None, dated=True, wait=None if wait_s else False
+    )
     patient = wait_s > runner.timeout + LONG_POLL_S
     ask = Read(("watch", prefix, place.cursor, options), "current", patient)
     ask.timeout_s, ask.until = None if patient else wait_s or None, until

@@ -45,6 +45,20 @@ async def story(db, at, start, gather, cancelled):
         await db.append(log, "three")
         assert (await following).value == "three"
 
+        counter = f"{at}/counted/n"
+        async with db.watch(f"{at}/counted/", timeout=0.05) as changes:
+            assert await changes == []
+            sums = await gather([start(db.increment(counter, ttl=600)) for _ in range(3)])
+            assert sorted(sums) == [change.value async for change in changes] == [1, 2, 3]
+            assert changes.revision >= (await db.read(counter)).revision
+        async with db.watch(f"{at}/counted/") as changes:
+            ending = start(changes.collect())
+            await db.status()
+        assert await ending == []
+        [last] = await db.list(f"{at}/0", reverse=True, limit=1, keys_only=True)
+        assert (last.key, last.value, last.expires_at) == (f"{at}/0999", None, None)
+        assert await db.count(f"{at}/0") == await db.delete_prefix(f"{at}/0") == 1000
+
         name = f"{at}/lock"
         async with db.elect(name, "first", ttl=30) as first:
             with pytest.raises(Conflict):
