@@ -62,9 +62,7 @@ class DocumentStore(StateMachine):
             state, versions, locks, history, sweeps, hidden, moment
         )
         logs, drafts = Logs(state, versions, history, news), Drafts(state, versions, history)
-        self._writes = writes = Writes(
-            versions, locks, sessions, logs, drafts, sweeps, history, moment
-        )
+        writes = Writes(versions, locks, sessions, logs, drafts, sweeps, history, moment)
         self._upkeep = Upkeep(state, versions, sessions, sweeps, hidden, history, moment)
         past, recent = Past(state, versions, changes, history), Recent(changes)
         candidates = Candidates(versions, past, history, index)
@@ -107,7 +105,10 @@ class DocumentStore(StateMachine):
 
     def apply(self, command: Any) -> Any:
         if len(command) == 3 and command[0] == "save":
-            return self._writes.save(command[1], command[2])
+            versions = self._versions
+            versions.revision += 1
+            versions.write(command[1].encode(), command[2])
+            return versions.revision
         try:
             self.version_needed(command)
         except KeyError:
@@ -115,6 +116,8 @@ class DocumentStore(StateMachine):
         return self._commands[command[0]](*command[1:])
 
     def query(self, query: Any) -> Any:
+        if len(query) == 2:  # Spreading a list into a call takes longer.
+            return self._queries[query[0]](query[1])
         return self._queries[query[0]](*query[1:])
 
     def touches(self, command: Any) -> Iterable[str] | None:

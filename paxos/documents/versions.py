@@ -20,6 +20,7 @@ from paxos.documents.moment import Moment
 from paxos.documents.news import FREED, News
 from paxos.documents.page import Page
 from paxos.documents.row import (
+    CREATED,
     DEADLINE,
     LABELS,
     NEVER_WRITTEN,
@@ -27,6 +28,8 @@ from paxos.documents.row import (
     OLD_LABELS,
     REVISION,
     SAVED_AT,
+    SESSION,
+    SKIPS,
     VALUE,
     VERSION,
     WRITES,
@@ -103,14 +106,13 @@ class Versions:
         old = old or self._graves.take(key)
         revision = sweep.revision if sweep else self.revision
         history, number, moment = self._history, self._changes.count, self._moment
-        was, was_at, created, version, old_labels, former, _, previous, _, skips, writes, *dated = (
-            unpackb(old) if old else NEVER_WRITTEN
-        )
+        was = unpackb(old) if old else NEVER_WRITTEN
+        version, old_labels, previous = was[VERSION], was[LABELS], was[NUMBER]
         if version:  # A deletion's row is not counted here: `history.deleted` has it.
             history.replaced += 1
             history.replaced_bytes += len(key) + len(old)
-            if type(was) is int:
-                history.replaced_bytes += was
+            if type(was[VALUE]) is int:
+                history.replaced_bytes += was[VALUE]
                 history.replaced_blobs.append(ordinal(previous))
         elif key < self.census.at:
             self.census.count += 1
@@ -120,7 +122,7 @@ class Versions:
             history.deleted.append((key, number))
             self.census.count -= key < self.census.at
         else:
-            created = created or revision
+            created = was[CREATED] or revision
             version += 1
             if labels is None:
                 labels = old_labels or {}
@@ -131,9 +133,9 @@ class Versions:
             self._index.update(key, ordinal(revision), old_labels or {}, labels or {})
             if not sweep:
                 self._news.labelled[len(self._news.keys)] = old_labels, labels
-        writes += 1
+        writes, skips = was[WRITES] + 1, was[SKIPS]
         if not writes % _STRIDE:
-            skips = _moved_up(skips, writes, was_at, previous)
+            skips = _moved_up(skips, writes, was[REVISION], previous)
         fields = (
             held,
             revision,
@@ -162,13 +164,13 @@ class Versions:
         else:
             self._changes.add(revision, key, row, replaced)
             self._news.keys.append(key)
-        if (old_deadline := dated[1] if dated else 0) != deadline:
+        if (old_deadline := was[DEADLINE] if len(was) > DEADLINE else 0) != deadline:
             if old_deadline:
                 self.deadlines.remove(old_deadline, key)
             if deadline:
                 self.deadlines.add(deadline, key)
-        if former != session:
-            self.on_move(key, former, session)
+        if was[SESSION] != session:
+            self.on_move(key, was[SESSION], session)
 
     def announce(self, sweep: Sweep) -> None:
         """One change stands for all of a sweep's deletions."""

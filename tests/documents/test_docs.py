@@ -15,5 +15,7 @@ def test_the_examples_run_as_written(cluster):
 
 
 def test_every_verb_is_in_the_table():
-    verbs = re.findall(r"^\| `(\w+)`(?: \(\d\))? \|", (DOCS / "commands.md").read_text(), re.MULTILINE)
+    verbs = re.findall(
+        r"^\| `(\w+)`(?: \(\d\))? \|", (DOCS / "commands.md").read_text(), re.MULTILINE
+    )
     assert verbs == [*CLIENT_COMMANDS, *QUERIES]

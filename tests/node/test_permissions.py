@@ -41,6 +41,16 @@ def commands(key):
         ["append", key, [V]],
         ["append", "app/k", [V], fence],
         ["trim", key, 1],
+        ["increment", key, 1],
+        ["increment", "app/n", 1, fence],
+        ["delete_range", key, {"start": "app/x", "end": "app/y"}],
+        ["delete_range", "app/none", fence],
+        ["grant", 1 << 40, 1.0, key],
+        ["enqueue", key, V],
+        ["enqueue", "app/q", V, fence],
+        ["claim", key, [1, "app/"]],
+        ["claim", "app/q", [1, key]],
+        ["finish", key, 1],
     ]
 
 
@@ -58,6 +68,12 @@ def queries(key):
         ["turn", key, 1],
         ["holder", key],
         ["records", key, None],
+        ["get", key],
+        ["count", key, {"start": "app/k"}],
+        ["swept", key, 1],
+        ["session", 1, key],
+        ["sessions", key],
+        ["unclaimed", key],
     ]
 
 
@@ -92,7 +108,7 @@ def allowed(method, *arguments):
 
 
 def test_the_tables_here_are_complete():
-    assert {each[0] for each in commands("k")} | {"retain"} == set(verbs.CLIENT_COMMANDS)
+    assert {each[0] for each in commands("k")} | {"retain", "compact"} == set(verbs.CLIENT_COMMANDS)
     assert {each[0] for each in queries("k")} | {"retention"} == set(verbs.QUERIES)
 
 
@@ -104,13 +120,15 @@ def test_every_request(node, tls, holder):
         reached = not confined or key == "app/x"
         for command in commands(key):
             assert allowed(db.execute, command) == (writer and reached), command
+        node.client().save(f"{key}/job/{holder}", 0)  # So that `unclaimed` does not wait.
         for query in queries(key):
             assert allowed(db.query, query) == reached, query
     for query in (["list", ""], ["watch", "", None]):
         assert allowed(db.query, query) == (not confined)
     for command in (["open_session", 1.0], ["renew", 1], ["close_session", 1]):
         assert allowed(db.execute, command) == (writer and not confined)
-    assert allowed(db.execute, ["retain", None, None]) == admin
+    for command in (["retain", None, None], ["compact", 0]):
+        assert allowed(db.execute, command) == admin
     for verb in ("remove", "transfer", "hold", "mark", "chunk", "let-go", "differs", "any other"):
         assert allowed(db.admin, verb) == admin
     assert db.status()["leader"] == "a" and db.retention()
