@@ -14,6 +14,7 @@ from paxos.storage import pages, reserve
 from paxos.storage.address_space import LEAST_BYTES, map_bytes
 from paxos.storage.backend import Row, Sizes, Stored, tails_of
 from paxos.storage.disk import FULL_SYNC, Damage, sync_folder
+from paxos.storage.resident import Resident
 
 STATE_FILE = "state.mdb"
 STAGED_FILE = "staged.mdb"
@@ -75,6 +76,7 @@ class _File:
         if not read_only:
             lock.unlink()  # No other process shares it, and the file may be renamed while open.
         self.users: list[object] = [self]
+        self._resident = Resident(path)
         self._transaction: lmdb.Transaction[memoryview] | None = None
 
     def missing_bytes(self) -> int:
@@ -130,7 +132,9 @@ class _File:
 
     def let_go(self, user: object) -> None:
         self.users.remove(user)
-        if not self.users:
+        if self.users:
+            self._resident.shed()
+        else:
             self.close()
 
     def close(self) -> None:
