@@ -10,7 +10,7 @@ from twisted.internet.defer import Deferred
 from paxos.client.deferred import TwistedClient
 from paxos.client.link import HUNG_UP, Connect, LinkObserver
 from paxos.client.operation import Call
-from paxos.formats.address import Address
+from paxos.formats.address import DEFAULT_NODES, Address
 from paxos.host import Clock
 from paxos.net.framing import FramedProtocol
 
@@ -21,7 +21,7 @@ class LocalClient(TwistedClient):
     def __init__(
         self, accept: Callable[[], FramedProtocol], timeout: float, clock: Clock, random: Random
     ) -> None:
-        super().__init__(timeout=timeout)
+        super().__init__(DEFAULT_NODES, timeout)  # Not PAXOS_NODES, which may be anything.
         self._addresses = [Address("this node", 0)]
         self._accept = accept
         self._clock = clock
