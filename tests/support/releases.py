@@ -1,7 +1,12 @@
-"""A stand-in for the next release: a copy of the source, changed in each way that one may be."""
+"""Other releases. The next is a copy of the source, changed in each way that one may be."""
 
+import io
 import shutil
+import subprocess
+import tarfile
 from pathlib import Path
+
+import pytest
 
 import paxos
 from paxos.formats.versions import NEWEST
@@ -35,4 +40,20 @@ def next_release(folder):
         text = (source / name).read_text()
         assert text.count(old) == 1, (name, old)
         (source / name).write_text(text.replace(old, new.replace("@", old)))
+    return folder
+
+
+RELEASED = "7807d2f"  # 0.1.0
+LAST_OF_VERSION_1 = "81346b8"
+
+
+def earlier_release(commit, folder):
+    """The same, for a commit in the repository's history."""
+    root = Path(paxos.__file__).parents[1]
+    command = ["git", "-C", root, "archive", commit, "paxos"]
+    archive = subprocess.run(command, capture_output=True) if shutil.which("git") else None
+    if not archive or archive.returncode:
+        pytest.skip(f"needs git, and commit {commit} in the history")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(folder, filter="data")
     return folder
