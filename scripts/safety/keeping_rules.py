@@ -121,7 +121,11 @@ DIFFERENCES = [
     rule(
         "the digest covers every row written",
         "a_replica_that_differs_stops_within_a_second_and_is_mended",
-        ("paxos/storage/table.py", "self._effects.append(value)", "pass"),
+        (
+            "paxos/storage/table.py",
+            "self._effects.append(key)\n        self._effects.append(value)",
+            "pass",
+        ),
     ),
     rule(
         "a replica in dispute answers nothing",

@@ -125,3 +125,10 @@ def test_taking_the_first_key_costs_the_same_however_many_were_taken(lying, reve
         table.delete(key)
     assert table.count(b"", None, 5) == (0, None)
     assert looks < 40 * len(keys)
+
+
+def test_the_effects_hold_every_key_and_value_written():
+    state = State(disk.Folder().backend, InlineWorker())
+    state.table("t").put(b"key", b"value")
+    state.table("u").delete(b"other")
+    assert state.effects == [b"key", b"value", b"other"]
