@@ -40,7 +40,7 @@ class Group:
             **{verb: partial(self._change_membership, verb) for verb in CHANGING_VERBS},
             **Maintenance(replica, identity).verbs,
         }
-        self.status, self.elections = replica.status, replica.elections
+        self.status = replica.status
         self.on_read: Meter = lambda took_s, count: None  # Fronts answer reads, so they call it.
         self.space_gate: Gate | None = None  # While a disk is full, each command must pass this.
         self.warning = replica.space.warning

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from paxos.documents.store import DocumentStore
 from paxos.errors import Unavailable
-from paxos.fronts.http.documents import Ask
+from paxos.fronts.http.asking import Ask
 from paxos.fronts.http.metrics import Metrics
 from paxos.fronts.http.probes import ProbeServer
 from paxos.fronts.http.site import Site

@@ -200,6 +200,7 @@ class Replica:
             "members": [
                 member_row(self.paxos, m, self.space.usage) for m in self.admission.shown()
             ],
+            "elections": self.elections.rows(),
             "keys": self.space.keys,
             "warning": self.space.warning(),
         }

@@ -79,7 +79,7 @@ class Metrics(Collector):
     def __init__(self, clock: Clock, name: str, absence: Callable[[], str]) -> None:
         self._clock, self._name, self._absence = clock, name, absence
         self.certificates: Certificates | None = None
-        self._group: Group | None = None
+        self.group: Group | None = None
         self._connections: Sized = ()
         self._histograms = {kind: Histogram() for kind in _HISTOGRAMS}
         self._samples: deque[dict[str, Any]] = deque(maxlen=SAMPLES)
@@ -88,7 +88,7 @@ class Metrics(Collector):
         clock.call_later(SAMPLE_S, self._sample)
 
     def attach(self, group: Group, connections: Sized) -> None:
-        self._group, self._connections = group, connections
+        self.group, self._connections = group, connections
         group.measure(**{kind: each.observe for kind, each in self._histograms.items()})
 
     def _sample(self) -> None:
@@ -102,22 +102,21 @@ class Metrics(Collector):
         """Why this node cannot do its job, if it cannot."""
         if self.certificates and (trouble := self.certificates.trouble()):
             return trouble
-        return self._absence() if self._group is None else self._group.health()
+        return self._absence() if self.group is None else self.group.health()
 
     def warnings(self) -> dict[str, str]:
         """What needs attention although the node can serve, as fields for /health."""
-        warning = self._group and self._group.warning()
+        warning = self.group and self.group.warning()
         return {"warning": warning} if warning else {}
 
     def status(self, within_s: float = inf) -> dict[str, Any]:
-        """What `paxos status --json` prints, with lags, elections and the samples of late."""
-        group, now = self._group, self._clock.now()
-        status = group.status() if group else {"leader": None, "members": []}
+        """What `paxos status --json` prints, with lags and the latest samples."""
+        group, now = self.group, self._clock.now()
+        status = group.status() if group else {"leader": None, "members": [], "elections": []}
         return status | {
             "node": self._name,
             "trouble": self.trouble(),
             "members": _with_lags(status["members"]),
-            "elections": group.elections.rows() if group else [],
             "now": round(now, 3),
             "samples": [each for each in self._samples if now - each["at"] <= within_s],
         }
@@ -129,9 +128,9 @@ class Metrics(Collector):
         yield core.GaugeMetricFamily("paxos_healthy", "1 if /health passes.", not self.trouble())
         for kind, meaning in _HISTOGRAMS.items():
             yield self._histograms[kind].family(f"paxos_{kind}_duration_seconds", meaning)
-        if self._group is None:
+        if self.group is None:
             return
-        counts = self._group.counts()
+        counts = self.group.counts()
         for name, meaning in _COUNTERS.items():
             yield core.CounterMetricFamily(f"paxos_{name}", meaning, counts[name])
         reads = core.CounterMetricFamily("paxos_reads", "Reads, by how they went.", labels=["path"])

@@ -6,8 +6,10 @@ from importlib.resources import files
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from paxos import errors
-from paxos.fronts.http.documents import Ask, Documents
+from paxos.fronts.http.asking import Ask, Glances
+from paxos.fronts.http.documents import Documents
 from paxos.fronts.http.metrics import Metrics
+from paxos.fronts.http.parameters import number
 from paxos.fronts.web.channel import Refusal, Request
 from paxos.fronts.web.origins import Origin
 from paxos.tls import Permit, TLSError, permit_of
@@ -34,11 +36,11 @@ _PAGE_POLICY = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
     "connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 }
-_FOLDER = files("paxos.fronts.http") / "static"
+_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 _STATIC = {
-    "/": ((_FOLDER / "index.html").read_bytes(), "text/html; charset=utf-8"),
-    "/page.css": ((_FOLDER / "page.css").read_bytes(), "text/css; charset=utf-8"),
-    "/page.js": ((_FOLDER / "page.js").read_bytes(), "text/javascript; charset=utf-8"),
+    "/" + file.name.removesuffix("index.html"): (file.read_bytes(), f"{kind}; charset=utf-8")
+    for file in (files("paxos.fronts.http") / "static").iterdir()
+    if (kind := _TYPES.get(file.name.rpartition(".")[2]))
 }
 
 
@@ -50,7 +52,7 @@ class Site:
     ) -> None:
         """`client` raises Unavailable while no data is served, and is None without documents."""
         self._secure, self._metrics, self._client = secure, metrics, client
-        self._documents = Documents()
+        self._documents, self._glances = Documents(), Glances()
         self._origin = Origin(address, secure)
 
     async def answer(self, request: Request) -> None:
@@ -70,11 +72,9 @@ class Site:
         if request.refusal:
             raise request.refusal
         if path == "/docs" or path.startswith("/docs/"):
-            if self._client is None:
-                raise Refusal(404, "this cluster runs its own state machine, not documents")
-            await self._documents.answer(request, self._client(permit), path[len("/docs/") :])
+            await self._documents.answer(request, self._ask(permit), path[len("/docs/") :])
             return
-        if path not in (*_STATIC, "/health", "/metrics", "/status"):
+        if path not in (*_STATIC, "/health", "/metrics", "/status", "/view"):
             raise Refusal(404, "there are only /, /docs/KEY, /health, /metrics and /status")
         request.require_method("GET", "HEAD")
         if path == "/health":
@@ -85,10 +85,28 @@ class Site:
         elif path == "/metrics":
             await request.reply(generate_latest(self._metrics), CONTENT_TYPE_LATEST)
         elif path == "/status":
-            await request.reply_json(self._metrics.status() | {"prefix": permit.prefix})
+            [seconds, *_] = request.query().get("seconds", ["3600"])
+            status = self._metrics.status(number(seconds, "seconds"))
+            await request.reply_json(status | {"prefix": permit.prefix})
+        elif path == "/view":
+            await self._view(request, permit)
         else:
             request.set_headers(_PAGE_POLICY)
             await request.reply(*_STATIC[path])
+
+    def _ask(self, permit: Permit) -> Ask:
+        if self._client is None:
+            raise Refusal(404, "this cluster runs its own state machine, not documents")
+        return self._client(permit)
+
+    async def _view(self, request: Request, permit: Permit) -> None:
+        """The reads of /docs/, as the status page makes them."""
+        self._ask(permit)  # It raises unless the node serves documents.
+        if "consistency" in request.query():
+            raise errors.InvalidRequest("/view is the status page's, and always stale; use /docs/")
+        if (group := self._metrics.group) and group.machine is not None:
+            ask = self._glances.asker(group, group.machine, permit, request)
+            await self._documents.read(request, ask)
 
     def _refuse_other_sites(self, request: Request, path: str) -> None:
         self._origin.refuse_others(request, linkable=path == "/")

@@ -365,7 +365,7 @@ class Request(http.Request):
         try:
             with suppress(Answered):
                 if self.uri == b"*":  # OPTIONS, asked of the whole server
-                    self.require_method("GET", "HEAD", "PUT", "DELETE")
+                    self.require_method("GET", "HEAD", "POST", "PUT", "DELETE")
                 await server.answer(self)
             await connection.room()
         except HungUp:

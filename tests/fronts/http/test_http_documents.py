@@ -220,7 +220,7 @@ def test_a_value_too_deep_for_json_spoils_no_listing(site, db):
         ("PUT", "/docs/bad?if_revision=1", "1", 400, "unknown parameter 'if_revision'"),
         ("PUT", "/docs/bad?labels=a", "1", 400, "NAME=VALUE"),
         ("PUT", "/docs/%ff", "1", 400, "UTF-8"),
-        ("PUT", "/docs/" + "k" * 501, "1", 400, "500"),
+        ("PUT", "/docs/" + "k" * 1025, "1", 400, "1024"),
         ("POST", "/docs/bad", "1", 405, "PUT"),
         ("DELETE", "/docs/", None, 405, "GET"),
         ("GET", "/docs/bad?at=-1", None, 400, "whole number"),

@@ -8,7 +8,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from paxos.tls import Credentials
-from support.cluster import TWISTD, run_cli
+from support.cluster import TWISTD
 from support.ports import split
 from support.waiting import wait_until
 from support.web import events, fetch, opened
@@ -87,18 +87,12 @@ def test_a_watch_from_before_the_kept_history_is_gone(make_cluster):
     assert fetch(cluster["a"], f"/docs/k?watch&after={revisions[0]}").status == 410
 
 
-def test_roles_and_prefixes_hold_under_tls(make_cluster, tmp_path):
-    clients = ["--client", "writer=writer:shop/", "--client", "reader=reader"]
-    run_cli("certs", tmp_path, "--node", "a=127.0.0.1", *clients)
-    cluster = make_cluster(
-        1,
-        http=True,
-        options=["--tls-dir", tmp_path / "a"],
-        client_options={"tls_dir": tmp_path / "a"},
-    )
-    node, db = cluster["a"], cluster.client()
+def test_roles_and_prefixes_hold_under_tls(secure, certificates):
+    node, db = secure["a"], secure.client()
     db.save("secret", b"x" * 4_000_000)
-    writer, reader = (Credentials(tmp_path / who).client_context() for who in ("writer", "reader"))
+    writer, reader = (
+        Credentials(certificates / who).client_context() for who in ("writer", "reader")
+    )
 
     def status(context, path, method="GET", **headers):
         return fetch(node, path, method, headers=headers, context=context).status
@@ -106,7 +100,15 @@ def test_roles_and_prefixes_hold_under_tls(make_cluster, tmp_path):
     assert status(writer, "/docs/shop/1", "PUT") == 201
     for path in "/docs/secret", "/docs/secret?history", "/docs/secret?watch", "/docs/?prefix=sho":
         assert status(writer, path) == 403
+    for query in "count", "key=secret", "history=secret", "keys_only&start=shop/&end=shop0":
+        assert [status(writer, f"{path}?{query}") for path in ("/docs/", "/view")] == [403] * 2
     assert status(writer, "/docs/?watch") == 403
+    for method, path in ("POST", "/docs/{}n?increment"), ("DELETE", "/docs/?prefix={}n"):
+        tries = (writer, "shop/"), (writer, ""), (reader, "shop/")
+        assert [status(who, path.format(at), method) for who, at in tries] == [200, 403, 403]
+    assert status(writer, "/docs/?prefix=&all=true&start=shop/&end=shop0", "DELETE") == 403
+    widest = fetch(node, "/view?prefix=shop/&start=a&end=z&reverse", context=writer).json
+    assert [each["key"] for each in widest["documents"]] == ["shop/1"]
     for context in writer, reader:
         assert [status(context, "/docs/secret", method) for method in ("PUT", "DELETE")] == [
             403
@@ -117,7 +119,7 @@ def test_roles_and_prefixes_hold_under_tls(make_cluster, tmp_path):
     assert fetch(node, "/docs/secret", context=reader).body == b"x" * 4_000_000
     with opened(node, "/docs/?watch&prefix=shop/&after=0", context=writer) as response:
         assert next(events(response))[1]["key"] == "shop/1"
-    for stranger in None, ssl.create_default_context(cafile=tmp_path / "a" / "ca.pem"):
+    for stranger in None, ssl.create_default_context(cafile=certificates / "a" / "ca.pem"):
         with pytest.raises(OSError):
             status(stranger, "/health")
 

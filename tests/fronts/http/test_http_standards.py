@@ -57,7 +57,9 @@ def test_head_of_a_watch_ends(node):
 @pytest.mark.parametrize(
     ("path", "allowed"),
     [
-        ("*", "GET, HEAD, PUT, DELETE, OPTIONS"),
+        ("*", "GET, HEAD, POST, PUT, DELETE, OPTIONS"),
+        ("/docs/fixed?increment", "POST, OPTIONS"),
+        ("/docs/?prefix=a", "GET, HEAD, DELETE, OPTIONS"),
         ("/docs/fixed", "GET, HEAD, PUT, DELETE, OPTIONS"),
         ("/docs/", "GET, HEAD, OPTIONS"),
         ("/metrics", "GET, HEAD, OPTIONS"),
