@@ -1,93 +1,117 @@
-"""The status page, and what other pages can do, in a real browser."""
+"""The cluster's half of the status page, and what other pages can do, in a real browser."""
 
 import functools
 import http.server
-import shutil
+import itertools
+import re
 import threading
 
 import pytest
-from selenium import webdriver
-from selenium.webdriver.common.by import By
 
+from paxos.formats.versions import NEWEST
+from support.browser import CERTIFICATE_PROGRAMS, installed
 from support.ports import split
 from support.waiting import wait_until
 
-pytestmark = pytest.mark.skipif(
-    not (shutil.which("chromium") and shutil.which("chromedriver")),
-    reason="needs chromium and chromedriver",
-)
 MARKUP = "<img src=x onerror='window.ran=1'><script>window.ran=1</script>"
 
 
-@pytest.fixture(scope="module")
-def browser():
-    options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium")
-    # No name leads off this machine, and one leads to loopback as a rebound name would.
-    names = "MAP rebound.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-    for flag in "headless", "no-sandbox", "no-proxy-server", f"host-resolver-rules={names}":
-        options.add_argument(f"--{flag}")
-    options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
-    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
-        yield driver
+def member(browser, node):
+    rows = [line.split("\t") for line in browser.text("#members").splitlines()]
+    cells = next(row for row in rows if row[0] == node.name)
+    return dict(zip(browser.texts("#member-columns th"), cells, strict=True))
 
 
-def text(browser, selector):
-    return browser.execute_script("return document.querySelector(arguments[0]).innerText", selector)
-
-
-def shows(browser, selector, wanted):
-    wait_until(lambda: wanted in text(browser, selector), f"{wanted!r} in {selector}")
-
-
-def test_the_document_browser_is_live_and_shows_text_as_text(site, browser):
-    db = site.client()
-    db.transact(save={f"many/{n:02}": n for n in range(60)})
-    db.save("..", {"big": 2**63 + 1})
-    db.save(MARKUP, MARKUP, labels={"env": "prod"})
-    browser.get(f"http://{site['a'].http}/")
-    shows(browser, "#documents", MARKUP)
-    dots, markup = browser.find_elements(By.CSS_SELECTOR, "#documents button")[:2]
-    shows(browser, "#documents", f"many/00\t{db.save('many/00', 'busy')}")
-    dots.click()  # A change to another row has left this one in place.
-    shows(browser, "#history", str(2**63 + 1))
-    markup.click()
-    shows(browser, "#history", MARKUP)
-    browser.find_element(By.CSS_SELECTOR, "#documents-note button").click()
-    shows(browser, "#documents", "many/59")
-    browser.find_element(By.ID, "selector").send_keys("env=prod\n")
-    shows(browser, "#documents", "env=prod")
-    assert "many/" not in text(browser, "#documents")
-    db.delete(MARKUP)
-    shows(browser, "#history", "(deleted)")
-    assert browser.execute_script("return [window.ran, document.images.length]") == [None, 0]
-    assert browser.get_log("browser") == []
-    browser.find_element(By.ID, "selector").send_keys(" oops\n")
-    shows(browser, "#documents-note", "bad selector")
-
-
-def test_the_page_follows_a_failover(make_cluster, browser):
+def test_the_page_stays_true_as_the_cluster_falls_apart(make_cluster, browser):
     cluster = make_cluster(http=True)
     old, (watched, other) = cluster.leader(), cluster.followers()
-    browser.get(f"http://{watched.http}/")
-    shows(browser, "#members", f"{old.name}\tleader\t{old.address}\tup\theld")
-    cluster.client(watched).save("k", 1)
+    cluster.client(watched).transact(save={"one": "first value", "two": "second value"})
+    browser.open(watched, key="one")
+    browser.shows("#health", "Healthy · 3 of 3 members up")
+    browser.shows("#members", f"{old.name}\tleader\t{old.address}\tup\theld")
+    browser.shows("#summary", f"cluster version {NEWEST} · 2 documents")
+    sizes = [member(browser, other)[name] for name in ("State file", "In use", "Disk free")]
+    assert all(re.fullmatch(r"[0-9.]+ (.iB|bytes)", size) for size in sizes), sizes
     drawn = "return document.querySelector('#throughput path.write').getBBox().height"
-    wait_until(lambda: browser.execute_script(drawn) > 50, "the write in the plot")
+    wait_until(lambda: browser.run(drawn) > 50, "the write in the plot")
+
     old.kill()
-    shows(browser, "#members", f"{old.address}\tunreachable")
-    shows(browser, "#elections", f"{cluster.leader().name}\t{cluster.status()['ballot']}")
+    browser.shows("#health", "Degraded · 2 of 3 members up")
+    assert browser.texts("#health .good") == []
+    assert member(browser, old)["State"].startswith("unreachable for ")
+    browser.shows("#elections", f"{cluster.leader().name}\t{cluster.status()['ballot']}")
     other.kill()
-    shows(browser, "#health", "majority")
+    browser.shows("#health", "majority")
+
+    browser.shows("#history", "first value")
+    watched.freeze()
+    browser.link("two").click()
+    browser.shows("#history-title", "two")
+    assert (browser.text("#history-note"), browser.text("#history")) == ("Loading…", "")
+    browser.shows("#health", "does not answer")
+    watched.thaw()
+    browser.shows("#history", "second value")
+    browser.shows("#health", "majority")
+
+    browser.resize((1200, 400))
+    browser.run("scrollTo(0, document.body.scrollHeight)")
     watched.kill()
-    shows(browser, "#health", "does not answer")
+    browser.shows("#health", "does not answer")
+    assert re.search(r"since [-0-9]{10} [:0-9]{8}", browser.text("#health"))
+    assert browser.run("return scrollY") > 100 and browser.in_view("#health")
+    assert "second value" in browser.text("#history")
+    browser.link("one").click()
+    browser.shows("#history-note", "Waiting for the node")
+    assert "fetch" not in browser.text("body")
+
+    watched.start()
+    browser.shows("#history", "first value")
+    browser.shows("#health", "1 of 3 members up")
+    for node in old, other:
+        assert list(member(browser, node).values())[3:] == ["unreachable", *[""] * 6]
+    assert member(browser, watched)["Applied slot"] and not member(browser, watched)["Lag"]
+
+
+def test_one_slow_write_leaves_four_lines_readable(site, browser):
+    script = """
+        const [done] = arguments, { addSamples, drawTraffic } = await import("/traffic.js");
+        const read = { per_s: 9, p50_ms: 0.02, p99_ms: 0.2 };
+        const write = (at) => ({ per_s: 9, p50_ms: 2, p99_ms: at === 3 ? 9000 : 10 });
+        const samples = [1, 2, 3, 4].map((at) => ({ at, read, write: write(at) }));
+        addSamples({ now: 90, samples });
+        drawTraffic();
+        const start = (path) => path.getPointAtLength(0).y;
+        done([...document.querySelectorAll("#latency path")].map(start));
+    """
+    browser.driver.get(f"http://{site['a'].http}/")
+    heights = sorted(browser.driver.execute_async_script(script))
+    assert len(heights) == 4
+    assert min(lower - upper for upper, lower in itertools.pairwise(heights)) > 10
+
+
+@pytest.mark.skipif(not installed(CERTIFICATE_PROGRAMS), reason="needs libnss3-tools and openssl")
+def test_a_confined_role_sees_its_own_documents_over_tls(secure, browser):
+    secure.client().transact(save={"shop/cart": "mine", "shop/till": 1, "secret": "theirs"})
+    browser.open(secure["a"], "https")
+    browser.lists(["shop/cart", "shop/till"])
+    browser.shows("#count", "2 in this list")
+    browser.shows("#summary", "covers the prefix shop/")
+    browser.link("shop/cart").click()
+    browser.shows("#history", "mine")
+    browser.open(secure["a"], "https", prefix="s", key="secret")
+    for note in "#documents-note", "#history-note":
+        browser.shows(note, "confined to keys that begin with 'shop/'")
+    assert "theirs" not in browser.text("body") and browser.texts("#documents a") == []
+    browser.find("#prefix").clear()
+    browser.find("#prefix").send_keys("\n")
+    browser.lists(["shop/cart", "shop/till"])
 
 
 def test_a_stored_document_never_runs(site, browser):
     site.client().save("page.html", f"<!doctype html>{MARKUP}")
-    browser.get(f"http://{site['a'].http}/docs/page.html")
-    assert text(browser, "body") == f"<!doctype html>{MARKUP}"
-    assert browser.execute_script("return [window.ran, origin]") == [None, "null"]
+    browser.driver.get(f"http://{site['a'].http}/docs/page.html")
+    assert browser.text("body") == f"<!doctype html>{MARKUP}"
+    assert browser.run("return [window.ran, origin]") == [None, "null"]
 
 
 def test_another_site_can_neither_read_nor_write(site, browser, tmp_path):
@@ -106,12 +130,12 @@ def test_another_site_can_neither_read_nor_write(site, browser, tmp_path):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as other:
         threading.Thread(target=other.serve_forever, daemon=True).start()
         try:
-            browser.get(f"http://127.0.0.1:{other.server_port}/")
+            browser.driver.get(f"http://127.0.0.1:{other.server_port}/")
         finally:
             other.shutdown()
-    assert browser.execute_async_script(attempts, f"{url}/docs/secret") == ["rejected"] * 4
-    browser.find_element(By.TAG_NAME, "a").click()
-    shows(browser, "#health", "Healthy")
-    browser.get(f"http://rebound.test:{split(site['a'].http)[1]}/docs/secret")
-    assert "the Host must be" in text(browser, "body")
+    assert browser.driver.execute_async_script(attempts, f"{url}/docs/secret") == ["rejected"] * 4
+    browser.find("a").click()
+    browser.shows("#health", "Healthy")
+    browser.driver.get(f"http://rebound.test:{split(site['a'].http)[1]}/docs/secret")
+    assert "the Host must be" in browser.text("body")
     assert db.read("secret").revision == revision
