@@ -8,6 +8,7 @@ watch.receive().created
 
 import queue
 import threading
+from functools import partial
 from pathlib import Path
 
 import grpc
@@ -30,12 +31,35 @@ HAS_LEADER = [("hasleader", "true")]
 
 
 class EtcdError(Exception):
-    def __init__(self, error):
-        super().__init__(f"{error.code().name}: {error.details()}")
-        self.code, self.text = error.code().name, error.details()
+    def __init__(self, code, text):
+        super().__init__(f"{code}: {text}")
+        self.code, self.text = code, text
 
 
-class Etcd:
+class Client:
+    def __getattr__(self, name):
+        if name not in _METHODS:
+            raise AttributeError(name)
+        return partial(self.call, name)
+
+    def watch(self, metadata=None, **fields):
+        """A stream with one watcher, whose creation has been confirmed."""
+        stream = self.stream("Watch", metadata)
+        stream.send(create_request=fields)
+        stream.created = stream.receive()
+        assert stream.created.created
+        return stream
+
+
+class Receiver:
+    def events(self, count):
+        events = []
+        while len(events) < count:
+            events += self.receive().events
+        return events
+
+
+class Etcd(Client):
     def __init__(self, address, tls_dir=None, timeout=30):
         self.timeout = timeout
         if tls_dir is None:
@@ -58,32 +82,18 @@ class Etcd:
         path = f"/{method.containing_service.full_name}/{name}"
         return request, kind(path, request.SerializeToString, response.FromString)
 
-    def __getattr__(self, name):
-        if name not in _METHODS:
-            raise AttributeError(name)
+    def call(self, name, metadata=None, **fields):
         request, send = self._bind(name, self.channel.unary_unary)
-
-        def call(metadata=None, **fields):
-            try:
-                return send(request(**fields), timeout=self.timeout, metadata=metadata)
-            except grpc.RpcError as error:
-                raise EtcdError(error) from None
-
-        return call
+        try:
+            return send(request(**fields), timeout=self.timeout, metadata=metadata)
+        except grpc.RpcError as error:
+            raise EtcdError(error.code().name, error.details()) from None
 
     def stream(self, name, metadata=None, read=True):
         return Stream(*self._bind(name, self.channel.stream_stream), metadata, self.timeout, read)
 
-    def watch(self, metadata=None, **fields):
-        """A stream with one watcher, whose creation has been confirmed."""
-        stream = self.stream("Watch", metadata)
-        stream.send(create_request=fields)
-        stream.created = stream.receive()
-        assert stream.created.created
-        return stream
 
-
-class Stream:
+class Stream(Receiver):
     def __init__(self, request, start, metadata, timeout, read):
         self._request, self._timeout = request, timeout
         self._out, self._in = queue.SimpleQueue(), queue.SimpleQueue()
@@ -100,7 +110,7 @@ class Stream:
                 self._in.put(message)
             self._in.put(None)
         except grpc.RpcError as error:
-            self._in.put(EtcdError(error))
+            self._in.put(EtcdError(error.code().name, error.details()))
         self._out.put(None)
 
     def send(self, **fields):
@@ -115,12 +125,6 @@ class Stream:
         if isinstance(message, EtcdError):
             raise message
         return message
-
-    def events(self, count):
-        events = []
-        while len(events) < count:
-            events += self.receive().events
-        return events
 
     def close(self):
         self._call.cancel()
