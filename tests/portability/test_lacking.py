@@ -47,14 +47,14 @@ def full_sync(descriptor, command, *rest):
 def without_proc(call):
     def refusing(path=".", *rest, **options):
         if str(path).startswith(("/proc", "/sys")):
-            raise FileNotFoundError(path)
+            raise FileNotFoundError(2, "No such file or directory", path)
         return call(path, *rest, **options)
     return refusing
 
 readlink, fcntl.fcntl = os.readlink, full_sync
 del os.fsync  # It is there, but does not do what we need.
-io.open, builtins.open, os.listdir, os.readlink = map(
-    without_proc, (io.open, open, os.listdir, os.readlink)
+io.open, builtins.open, os.listdir, os.readlink, os.stat = map(
+    without_proc, (io.open, open, os.listdir, os.readlink, os.stat)
 )
 """
 
