@@ -105,6 +105,12 @@ MAX_HELD_SNAPSHOTS = 4  # on one node at once
 HELD_SNAPSHOT_IDLE_S = 30.0
 HOLD_TOKEN_BYTES = 16
 
+# Archives
+MAX_ARCHIVES = 16  # that one node keeps its log for, and archivers that wait at it
+MAX_KEPT_LOG_BYTES = 1024 * MIB  # on a node, for an archive that is behind
+KEPT_LOG_S = 3600.0  # after its archiver was last heard from
+MAX_ARCHIVER_BACKLOG_BYTES = 64 * MIB  # in an archiver's memory, while the store is slow or down
+
 # HTTP
 MAX_HTTP_CONNECTIONS = 1200  # and as many requests in progress
 MAX_HTTP_WATCHERS = 1000

@@ -8,6 +8,7 @@ from typing import Any
 from paxos.errors import InvalidRequest, PaxosError, Unavailable, no_space
 from paxos.formats.client import CHANGING_VERBS
 from paxos.group.caller import Done, Gate, Meter
+from paxos.group.feed import Feed
 from paxos.group.maintenance import AdminVerb, Maintenance
 from paxos.group.reads import Polls, ReadGate
 from paxos.group.ticker import Ticker
@@ -34,11 +35,13 @@ class Group:
         self._writes = WritesInFlight(replica, self._trouble, ticker)
         reads = ReadGate(replica, machine, self._trouble, ticker)
         self._polls = Polls(replica, machine, self._trouble, ticker)
-        ticker.on_tick += [self._writes.tick, reads.tick, self._polls.tick]
+        feed = Feed(replica, self._trouble, ticker)
+        ticker.on_tick += [self._writes.tick, reads.tick, self._polls.tick, feed.tick]
         self._verbs: dict[str, AdminVerb] = {
             "status": self._answer_status,
             **{verb: partial(self._change_membership, verb) for verb in CHANGING_VERBS},
             **Maintenance(replica, identity).verbs,
+            **feed.verbs,
         }
         self.status = replica.status
         self.on_read: Meter = lambda took_s, count: None  # Fronts answer reads, so they call it.

@@ -1,4 +1,4 @@
-"""The admin verbs behind `paxos backup` and `paxos verify`.
+"""The admin verbs behind `paxos backup`, `paxos verify` and an archive's checkpoints.
 
 A caller asks replicas to `hold` a snapshot under a token, then has one put a `mark` in the log.
 Each takes its snapshot as it applies that slot, so all are of the same slot, and hold every
@@ -16,6 +16,7 @@ import attrs
 from twisted.logger import Logger
 
 from paxos import limits
+from paxos.documents.revision import revision_of
 from paxos.errors import InvalidRequest, PaxosError, Unavailable
 from paxos.formats import entries
 from paxos.group.caller import Done
@@ -37,6 +38,8 @@ class _Hold:
 
     used_at: float
     snapshot: Snapshot | None = None
+    revision: int = 0
+    date: float = 0.0
     index: int = -1
     chunk: bytes | None = None
     digest: int = 0  # Of the chunks so far.
@@ -51,16 +54,16 @@ class Maintenance:
         self._holds: dict[bytes, _Hold] = {}
         replica.executor.on_mark = self._take
         self.verbs = {
-            "hold": _verb(self._hold, bytes, bool),
-            "mark": _verb(self._mark, bytes, str, bool),
-            "chunk": _verb(self._chunk, bytes, str, int, bool),
-            "let-go": _verb(self._let_go, bytes),
-            "differs": _verb(self._differs, str, str),
+            "hold": verb(self._hold, bytes, bool),
+            "mark": verb(self._mark, bytes, str, bool),
+            "moment": verb(self._moment, bytes, str),
+            "chunk": verb(self._chunk, bytes, str, int, bool),
+            "let-go": verb(self._let_go, bytes),
+            "differs": verb(self._differs, str, str),
         }
 
     def _hold(self, token: bytes, at_once: bool) -> dict[str, Any]:
-        if len(token) != limits.HOLD_TOKEN_BYTES:
-            raise InvalidRequest(f"a token is {limits.HOLD_TOKEN_BYTES} bytes")
+        require_token(token)
         if token not in self._holds:
             if len(self._holds) >= limits.MAX_HELD_SNAPSHOTS:
                 raise InvalidRequest(
@@ -92,6 +95,14 @@ class Maintenance:
         if hold and not hold.snapshot:
             executor.flush()
             hold.snapshot = self._replica.state.snapshot_now(executor.applied)
+            hold.revision, hold.date = revision_of(executor), executor.date
+
+    def _moment(self, token: bytes, node: str) -> tuple[int, float]:
+        """The snapshot's revision and date. An archive must not take a state that is in doubt."""
+        if refusal := self._replica.refusal:
+            raise PaxosError(refusal)
+        hold = self._find(token, node)
+        return hold.revision, hold.date
 
     def _chunk(self, token: bytes, node: str, index: int, digest: bool) -> bytes | None:
         hold = self._find(token, node)
@@ -142,10 +153,19 @@ class Maintenance:
                 self._let_go(token)
 
 
-def _verb(handler: Callable[..., object], *shape: type) -> AdminVerb:
+def require_token(token: bytes) -> None:
+    if len(token) != limits.HOLD_TOKEN_BYTES:
+        raise InvalidRequest(f"a token is {limits.HOLD_TOKEN_BYTES} bytes")
+
+
+def require_shape(argument: object, *shape: type) -> None:
+    if type(argument) is not list or tuple(map(type, argument)) != shape:
+        raise InvalidRequest(f"the argument is [{', '.join(kind.__name__ for kind in shape)}]")
+
+
+def verb(handler: Callable[..., object], *shape: type) -> AdminVerb:
     def answer(argument: Any, done: Done) -> None:
-        if type(argument) is not list or tuple(map(type, argument)) != shape:
-            raise InvalidRequest(f"the argument is [{', '.join(kind.__name__ for kind in shape)}]")
+        require_shape(argument, *shape)
         done(None, handler(*argument))
 
     return answer

@@ -28,6 +28,7 @@ class Checkpoints:
         """The log is kept after each slot that `pinned` names."""
         self._paxos, self._log, self._executor, self._state = paxos, log, executor, executor.state
         self._pinned, self._turn, self._random = pinned, turn, random
+        self.wanted: Callable[[], list[int]] = list  # Archives need the log after these slots.
         self.applied_bytes = 0  # since the last checkpoint: what a restart would replay
         self.paused = False  # while a snapshot takes the state's place
         self.tight = False  # while the disk counts as full
@@ -114,7 +115,7 @@ class Checkpoints:
         self.consider()
 
     def _trimmable(self) -> int:
-        limits = [self._state.checkpointed, *self._pinned()]
+        limits = [self._state.checkpointed, *self._pinned(), *self.wanted()]
         if self._paxos.me.type == "witness":
             # Its log may be the only other copy of what a full replica has yet to checkpoint.
             for member in self._paxos.membership.members:

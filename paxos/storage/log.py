@@ -80,6 +80,11 @@ class AcceptorLog:
         return self._ledger.first
 
     @property
+    def size_bytes(self) -> int:
+        """About how much its segments take."""
+        return len(self._ledger.tops_before) * self._segments.full_bytes
+
+    @property
     def unsynced_bytes(self) -> int:
         return self._open.value_bytes + (self._writing.value_bytes if self._writing else 0)
 
