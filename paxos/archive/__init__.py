@@ -1,1 +1,1 @@
-"""A cluster's state outside the cluster: backup, restore, comparison and replay."""
+"""A cluster's state outside the cluster: backup, archive, restore, comparison and replay."""

@@ -39,6 +39,11 @@ class Held:
             time.sleep(POLL_S)
         self.slot = slot
 
+    def moment(self) -> tuple[int, float]:
+        """The snapshot's revision and date."""
+        revision, date = self._db.admin("moment", [self._token, self.node])
+        return revision, date
+
     def chunk(self, index: int, digest: bool = False) -> bytes | None:
         chunk: bytes | None = self._db.admin("chunk", [self._token, self.node, index, digest])
         return chunk

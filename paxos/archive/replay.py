@@ -1,4 +1,4 @@
-"""The production state machine, offline, on a backup or a stopped node's folder.
+"""The production state machine, offline, on a backup, an archive or a stopped node's folder.
 
 with Replay("monday.backup") as past:
     past.run()                      # apply whatever log it holds
@@ -9,19 +9,24 @@ with Replay("monday.backup") as past:
 import contextlib
 import itertools
 import os
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from paxos.archive import source as sources
 from paxos.archive.file import ArchiveError
+from paxos.archive.moments import Moment, describe
+from paxos.archive.objects import is_url
+from paxos.archive.past import ArchiveSource, Start
+from paxos.archive.playback import Playback
 from paxos.archive.source import BackupSource, FolderSource, Logged, faults_named
 from paxos.client.blocking import Client
 from paxos.client.operation import Call, Sleep, Steps
 from paxos.consensus.ballot import Ballot
 from paxos.consensus.membership import Membership, is_membership
+from paxos.documents.revision import revision_of
 from paxos.errors import InvalidRequest, PaxosError, from_wire
+from paxos.formats.address import DEFAULT_NODES
 from paxos.formats.entries import (
     REGISTER,
     WRITE,
@@ -32,12 +37,9 @@ from paxos.formats.entries import (
     commands_of,
     read_batch,
 )
-from paxos.host import InlineWorker
 from paxos.machine.base import NotYet, StateMachine
 from paxos.machine.encoding import packer, unpack
 from paxos.machine.failures import failure
-from paxos.storage.folder import Folder
-from paxos.storage.state import State
 
 
 class Command(NamedTuple):
@@ -58,29 +60,40 @@ class Step(NamedTuple):
 class Replay(Client):
     """A client of a state that is loaded here. For one thread; it changes nothing on disk."""
 
-    def __init__(self, path: str | os.PathLike[str], machine: StateMachine | None = None) -> None:
-        super().__init__()
-        self._path = Path(path)
-        with contextlib.ExitStack() as stack, faults_named(self._path):
-            source: BackupSource | FolderSource
-            if self._path.is_dir():
-                [source] = stack.enter_context(sources.open_folders([self._path]))
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        machine: StateMachine | None = None,
+        *,
+        until: Moment | None = None,
+        checkpoint: int | None = None,
+    ) -> None:
+        """An archive's URL gives the state at `until`, or else the last that it holds."""
+        super().__init__(DEFAULT_NODES)
+        self._path = path = os.fspath(path)
+        self._logged: Callable[[int], Iterator[Logged]] = lambda first: iter(())
+        with contextlib.ExitStack() as stack, faults_named(path):
+            source: BackupSource | FolderSource | Start
+            if is_url(path):
+                source = ArchiveSource(path).begin(until, checkpoint)
+            elif (until, checkpoint) != (None, None):
+                raise InvalidRequest("`until` and `checkpoint` are for an archive's URL")
+            elif Path(path).is_dir():
+                [source] = stack.enter_context(sources.open_folders([Path(path)]))
                 if not source.has_state:
-                    raise sources.stateless(self._path)
+                    raise sources.stateless(source.path)
             else:
-                source = stack.enter_context(sources.open_backup(self._path))
-            self._source = source
+                source = stack.enter_context(sources.open_backup(Path(path)))
             self._machine = sources.machine_for(source.header, machine)
             if isinstance(source, FolderSource):
-                state = source.state
+                state, self._logged = source.state, source.log
             else:
-                scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="paxos-replay-"))
-                folder = stack.enter_context(contextlib.closing(Folder.open(scratch)))
-                state = State(folder.backend, InlineWorker())
-                sources.install(state, source.chunks())
+                state = stack.enter_context(sources.unpacked(source.chunks()))
             self._executor = sources.executor_for(state, source.header, self._machine)
+            if isinstance(source, Start):
+                Playback(source, self._executor, until).run()
             self._stack = stack.pop_all()
-        self.checkpointed = state.checkpointed
+        self.checkpointed = self._executor.applied
         self._results: list[list[Any]] = []
         self._executor.on_results = lambda client_id, rows: self._results.append(rows)
         self._pack = packer()
@@ -92,10 +105,15 @@ class Replay(Client):
         """The last one applied. It starts at `checkpointed`, and cannot go back."""
         return self._executor.applied
 
+    @property
+    def position(self) -> str:
+        """Its revision and date, for people."""
+        return describe(revision_of(self._executor), self._executor.date)
+
     def earlier_steps(self) -> Iterator[Step]:
         """The slots that the log still holds from before the checkpoint. Nothing is applied."""
         with faults_named(self._path):
-            for logged in self._source.log(0):
+            for logged in self._logged(0):
                 if logged.slot > self.checkpointed:
                     return
                 yield _step(logged, _entries(logged), iter(()))
@@ -105,7 +123,7 @@ class Replay(Client):
         if until is not None and until < self.slot:
             raise InvalidRequest(f"the state is at slot {self.slot}, and cannot go back to {until}")
         with faults_named(self._path):
-            for logged in self._source.log(self.slot + 1):
+            for logged in self._logged(self.slot + 1):
                 if until is not None and logged.slot > until:
                     return
                 if self._client_id or logged.slot != self.slot + 1:

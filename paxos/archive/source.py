@@ -2,12 +2,14 @@
 
 import contextlib
 import itertools
+import tempfile
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from paxos.archive.file import ArchiveError, BackupReader, Header
+from paxos.archive.objects import LABEL
 from paxos.consensus.ballot import Ballot
 from paxos.consensus.membership import Membership
 from paxos.documents.store import DocumentStore
@@ -37,15 +39,13 @@ class BackupSource:
         self.path, self.size_bytes = path, path.stat().st_size
         self.header, self.chunks = reader.header, reader.chunks
 
-    def log(self, first: int) -> Iterator[Logged]:
-        return iter(())
-
 
 class FolderSource:
     def __init__(self, path: Path, folder: Folder, with_log: bool) -> None:
         identity = folder.identity
         if identity is None or STATE_FILE not in folder.disk.list():
-            raise ArchiveError(f"{path} holds no node's data")
+            hint = f"; give an archive as {path.absolute().as_uri()}" * (path / LABEL).exists()
+            raise ArchiveError(f"{path} holds no node's data{hint}")
         self.path, self.identity, self.with_log = path, identity, with_log
         self.has_state = identity.type != "witness"
         self.size_bytes = folder.disk.size(STATE_FILE)
@@ -119,14 +119,15 @@ def stateless(path: Path) -> ArchiveError:
 
 
 @contextlib.contextmanager
-def faults_named(path: Path) -> Iterator[None]:
+def faults_named(path: Path | str) -> Iterator[None]:
     try:
         yield
     except (Damage, BadSnapshot) as error:
         raise ArchiveError(f"{path} is damaged ({error}); use another copy") from error
     except (FolderError, VersionError) as error:
         text = str(error)
-        raise ArchiveError(text if str(path.absolute()) in text else f"{path}: {text}") from error
+        named = str(Path(path).absolute()) in text
+        raise ArchiveError(text if named else f"{path}: {text}") from error
 
 
 @contextlib.contextmanager
@@ -160,6 +161,18 @@ def install(state: State, chunks: Iterable[bytes]) -> None:
     for chunk in chunks:
         taking.add(chunk, lambda: None)
     taking.finish(lambda: None)
+
+
+@contextlib.contextmanager
+def unpacked(chunks: Iterable[bytes]) -> Iterator[State]:
+    """A snapshot as a state, in a temporary folder."""
+    with (
+        tempfile.TemporaryDirectory(prefix="paxos-replay-") as scratch,
+        contextlib.closing(Folder.open(scratch)) as folder,
+    ):
+        state = State(folder.backend, InlineWorker())
+        install(state, chunks)
+        yield state
 
 
 def machine_for(header: Header, machine: StateMachine | None) -> StateMachine:

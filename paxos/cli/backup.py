@@ -10,11 +10,12 @@ from rich.progress import DownloadColumn
 from paxos import Client, Unavailable
 from paxos.archive import online
 from paxos.archive.file import write_backup
+from paxos.archive.moments import Moment
 from paxos.archive.restore import restore as restore_folder
 from paxos.cli.main import failure
 from paxos.cli.options import json_option, with_client
 from paxos.cli.output import print_json, printable
-from paxos.cli.replay import SOURCE, machine_option
+from paxos.cli.replay import MOMENT, SOURCE, checkpoint_option, machine_option
 from paxos.cli.transfer import progress_bar, whole_file
 from paxos.machine.base import StateMachine
 
@@ -60,11 +61,22 @@ def backup(db: Client, file: Path, stale: bool) -> None:
     is_flag=True,
     help="If a folder's log is damaged: take its checkpoint alone, and lose the writes since.",
 )
+@click.option(
+    "--until",
+    type=MOMENT,
+    help="Take an archive as of this revision, or a date such as 2027-01-04T16:30:00Z.",
+)
+@checkpoint_option
 @machine_option
 def restore(
-    sources: tuple[Path, ...], data_dir: Path, without_log: bool, machine: StateMachine | None
+    sources: tuple[Path | str, ...],
+    data_dir: Path,
+    without_log: bool,
+    until: Moment | None,
+    checkpoint: int | None,
+    machine: StateMachine | None,
 ) -> None:
-    """Fill a new data folder from a backup, or from stopped nodes' folders.
+    """Fill a new data folder from a backup, an archive, or stopped nodes' folders.
 
     Give the folders of all the survivors, witnesses too, in any order. Restore the same sources
     for every founder, then start them with an ordinary --cluster line. They form a new cluster,
@@ -73,6 +85,7 @@ def restore(
     \b
     Example:
       paxos restore monday.backup --data-dir /var/lib/paxos
+      paxos restore s3://backups/paxos --until 1200 --data-dir /var/lib/paxos
       paxos restore survivors/a survivors/d --data-dir /var/lib/paxos
     """
     with progress_bar(DownloadColumn()) as show:
@@ -82,6 +95,8 @@ def restore(
             machine,
             lambda done, total: show(completed=done, total=total),
             with_log=not without_log,
+            until=until,
+            checkpoint=checkpoint,
         )
     for note in restored.notes:
         click.echo(printable(note), err=True)

@@ -29,6 +29,7 @@ VERBS = {
     "status": "cluster",
     "member": "cluster",
     "backup": "backup",
+    "archive": "archive",
     "restore": "backup",
     "verify": "backup",
     "replay": "replay",

@@ -88,7 +88,7 @@ def test_the_command(stopped):
 def test_votes_count_as_far_as_the_first_gap(stopped, tmp_path):
     """A follower can die between its vote for a write and the news that it was chosen."""
     with Replay(stopped) as past:
-        values = [logged.value for logged in past._source.log(1)]
+        values = [logged.value for logged in past._logged(1)]
     copy = shutil.copytree(stopped, tmp_path / "a", ignore=shutil.ignore_patterns("log-*", "begun"))
     with contextlib.closing(Folder.open(copy)) as folder:
         log = AcceptorLog(folder.disk, InlineWorker(), ManualClock(), folder.identity.salt, 0)

@@ -1,0 +1,63 @@
+"""Reading the released log from a running cluster. group/feed.py is the other side."""
+
+import contextlib
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from paxos.archive.backlog import Instant, Page
+from paxos.archive.objects import Foreign, Head
+from paxos.client.blocking import Client
+from paxos.errors import PaxosError, Unavailable
+
+NEW_URL = "give it a URL of its own"
+
+
+class Follower:
+    def __init__(self, db: Client, nodes: Sequence[Client], cluster_id: str, head: Head) -> None:
+        """`db` fails over between the nodes. Each of `nodes` is a client of just one."""
+        self._db, self._nodes, self._cluster_id = db, nodes, cluster_id
+        self._slot, self._lineage = head.slot, head.lineage
+        self.level = False  # The node that answered last had no more.
+
+    def next_page(self) -> Page:
+        first, asked = self._slot + 1, Instant(time.monotonic(), time.time())
+        answer = self._ask(self._db)
+        applied = answer["applied"]
+        if applied < self._slot:
+            raise Unavailable(
+                f"the cluster is at slot {applied}, behind the archive's {self._slot}; "
+                f"if its folders were put back from copies, {NEW_URL}"
+            )
+        if applied >= first and not answer["values"]:
+            answer = self._ask_each() or answer
+        values, lineage = answer["values"], answer["after"]
+        last = self._slot + len(values)
+        if not values and applied >= first:
+            values, last, lineage = None, applied, None
+        self._slot, self._lineage, self.level = last, lineage, last == answer["applied"]
+        return Page(
+            first, last, values, lineage, asked if self.level and answer["current"] else None
+        )
+
+    def _ask_each(self) -> dict[str, Any] | None:
+        """One node has dropped the slots, but another may have them still."""
+        for node in self._nodes:
+            with contextlib.suppress(PaxosError):
+                if (answer := self._ask(node))["values"]:
+                    return answer
+        return None
+
+    def _ask(self, db: Client) -> dict[str, Any]:
+        answer: dict[str, Any] = db.admin("follow", [self._slot + 1])
+        if answer["cluster_id"] != self._cluster_id:
+            raise Foreign(
+                f"the nodes now answer for cluster {answer['cluster_id']}, and the archive is "
+                f"of {self._cluster_id}; a restored cluster is a new one, so {NEW_URL}"
+            )
+        if len({answer["before"], self._lineage} - {None}) > 1:
+            raise Foreign(
+                f"the cluster's log differs from the archive's by slot {self._slot}, as when "
+                f"its folders are put back from copies; {NEW_URL}"
+            )
+        return answer
