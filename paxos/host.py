@@ -1,5 +1,6 @@
 """What a node needs from the machine it runs on. The simulator hands in its own."""
 
+from collections import deque
 from collections.abc import Callable
 from typing import Protocol, TypeVar
 
@@ -40,7 +41,17 @@ class Worker(Protocol):
 
 
 class InlineWorker:
-    """The worker for a program with no event loop."""
+    """The worker for a program with no event loop. All is done when the outermost call returns."""
+
+    def __init__(self) -> None:
+        self._jobs: deque[Callable[[], object]] = deque()
 
     def run(self, job: Callable[[], T], done: Callable[[T], object], wait_s: float = 0.0) -> None:
-        done(job())
+        self._jobs.append(lambda: done(job()))
+        if len(self._jobs) == 1:  # Else one job has led to another, and recursion has a limit.
+            try:
+                while self._jobs:
+                    self._jobs[0]()
+                    self._jobs.popleft()
+            finally:
+                self._jobs.clear()

@@ -92,7 +92,7 @@ MAX_TTL_S = 86_400.0
 MAX_GRANT_TTL_S = 9_000_000_000.0  # as in etcd
 MAX_SESSION_LOCKS = 256
 MAX_PERMITS = 100_000
-MAX_CLAIMED = 4000  # jobs of one queue in progress
+MAX_CLAIMED = 1000  # jobs of one queue in progress
 MAX_LOCK_VALUE_BYTES = 4 * KIB
 
 # The volume of a data folder. Each is less on a small one.

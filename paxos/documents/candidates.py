@@ -31,7 +31,7 @@ class Candidates:
         indexed = [each for each in selector.requirements if not each.negated]
         if at < history.compacted:
             indexed = [each for each in indexed if self._index.forgotten(each, keys) <= at]
-            if not indexed and history.forgotten_in(keys) > at:
+            if not indexed and history.forgotten_in(keys) > at and not self._unchanged(keys, at):
                 history.require(at)
         if not indexed:
             for key, stored in self._past.keys_since(at, keys, reverse):
@@ -41,3 +41,8 @@ class Candidates:
             if not likely:
                 page.passed(work + 1)
             yield key, versions.latest(key, page) if likely else None
+
+    def _unchanged(self, keys: Range, at: int) -> bool:
+        """Whether the range is one key, whose versions since `at` are all kept."""
+        head = self._versions.latest(keys.start) if keys.end == keys.start + b"\0" else None
+        return self._past.around(at, head, Page())[0] is not None

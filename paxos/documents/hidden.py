@@ -31,21 +31,25 @@ class Hidden:
         self.sweeps: list[Sweep] = []  # Oldest first. Others hold this list, so it stays the same.
         self.ranges: list[Sweep] = []
         self.sessions: dict[int, Sweep] = {}
-        self.last_id = self.last_revision = 0
+        self.last_id = self.last_revision = self._steps = 0
         if stored := self._counters.get(b"sweeps"):
-            self.last_id, self.last_revision, sweeps = unpack(stored)
+            self.last_id, self.last_revision, self._steps, sweeps = unpack(stored)
             for fields in sweeps:
                 self._add(Sweep(*fields))
 
     def flush(self) -> None:
         if self.last_id:
-            fields = self.last_id, self.last_revision, list(map(astuple, self.sweeps))
+            fields = self.last_id, self.last_revision, self._steps, list(map(astuple, self.sweeps))
             self._counters.put(b"sweeps", packer()(fields))
 
     def begin(self, revision: int, date_ms: int, start: bytes, end: bytes, session: int) -> Sweep:
         self.last_id, self.last_revision = self.last_id + 1, revision
         self._add(Sweep(self.last_id, revision, date_ms, start, end, session, start))
         return self.sweeps[-1]
+
+    def next_in_turn(self) -> Sweep | None:
+        self._steps += bool(self.sweeps)
+        return self.sweeps[self._steps % len(self.sweeps)] if self.sweeps else None
 
     def end(self, sweep: Sweep) -> None:
         self.sweeps.remove(sweep)

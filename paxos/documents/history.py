@@ -10,7 +10,7 @@ entries, and a write that replaces a version from before that `horizon` takes a 
 """
 
 from math import inf
-from typing import Any
+from typing import Any, NamedTuple
 
 from paxos import limits
 from paxos.documents.changes import Changes
@@ -39,9 +39,21 @@ _COUNTERS = (
     "_oldest",
     "_next",
 )
-_LATER_COUNTERS = ("max_age_s", "cut", "_held_until", "_unburied")  # From cluster version 2.
+_LATER_COUNTERS = ("max_age_s", "cut", "_held_until", "_unburied", "_in_part")  # At version 2.
 _ROW_BYTES = 64  # About what an entry of the journal takes, or a deletion, beside its keys.
 HOLD_S = 2.0
+
+
+class _Entry(NamedTuple):
+    """In the journal. A large batch has several, of which only the last has the numbers."""
+
+    revision: int
+    versions: int
+    size: int
+    horizon: int
+    end: int  # The number of the next change.
+    notes: list[list[Any]]  # Replaced blobs, deletions and lost labels.
+    at: float = -inf  # Cluster version 1 did not record the time.
 
 
 class History:
@@ -69,6 +81,7 @@ class History:
         self.cut = 0  # Somebody has asked for the history before this revision to go.
         self._held_until = 0.0
         self._unburied = [0, 0]  # The span of the journal whose deletions still lie in `heads`.
+        self._in_part = False  # Only some of a batch's entries have been dropped.
         self._lost: list[Forgotten] = []  # Of keys, and of labels. Cluster version 1 has neither.
         self._first: tuple[int, float] | None = None  # The oldest entry's revision and time.
         if stored := self._counters.get(b"history"):
@@ -131,7 +144,7 @@ class History:
             return False
         if self._first is None:
             entry = self._entry(self._oldest)
-            self._first = entry[0], entry[6] if len(entry) > 6 else -inf
+            self._first = entry.revision, entry.at
         revision, at = self._first
         if now < min(self._held_until, at + HOLD_S):
             return False
@@ -140,11 +153,19 @@ class History:
 
     def forgotten_in(self, keys: Range) -> int:
         """No deletion from this range after the revision returned has lost its trace."""
-        return self._lost[0].latest(*keys) if self._lost else self.forgotten
+        return self._forgotten(0, keys) if self._lost else self.forgotten
 
     def forgotten_label(self, entries: Range) -> int:
         """The same, for a range of the index of labels."""
-        return self._lost[1].latest(*entries) if self._lost else self.compacted
+        return self._forgotten(1, entries) if self._lost else self.compacted
+
+    def _forgotten(self, kind: int, keys: Range) -> int:
+        return self.compacted if self._in_part else self._lost[kind].latest(*keys)
+
+    @property
+    def work(self) -> int:
+        """About how many rows this batch has retired so far."""
+        return self.replaced + len(self.unlabelled)
 
     @property
     def unburied(self) -> bool:
@@ -160,7 +181,7 @@ class History:
         allowance = limits.TRIM_STEP_VERSIONS
         while allowance > 0 and self.burying:
             place = max(self._oldest, self._unburied[0])
-            self._unburied[0], (_, deleted, _) = place + 1, self._entry(place)[5]
+            self._unburied[0], (_, deleted, _) = place + 1, self._entry(place).notes
             allowance -= 1 + len(deleted)
             for key, number in deleted:
                 if head := self._take_head(key, number):
@@ -217,9 +238,9 @@ class History:
         self._journal.put(ordinal(self._next), self._pack(entry))
         self._next += 1
 
-    def _entry(self, place: int) -> Any:
+    def _entry(self, place: int) -> _Entry:
         stored: Any = self._journal.get(ordinal(place))
-        return unpack(stored)
+        return _Entry(*unpack(stored))
 
     def _take_head(self, key: bytes, number: int) -> bytes | None:
         if (head := self._heads.get(key)) and unpack(head)[NUMBER] == number:
@@ -228,7 +249,7 @@ class History:
         return None
 
     def _drop_oldest(self) -> int:
-        revision, count, size, horizon, end, notes, *_ = self._entry(self._oldest)
+        revision, count, size, horizon, end, notes, _ = self._entry(self._oldest)
         (blobs, deleted, unlabelled), unburied = notes, self.unburied
         for blob in blobs:
             self._blobs.delete(blob)
@@ -241,7 +262,7 @@ class History:
         for lost, removed in zip(self._lost, (deleted, unlabelled), strict=False):
             for key, _ in removed:
                 lost.note(key, revision)
-        self._first = None
+        self._first, self._in_part = None, bool(self._lost) and not count
         self._journal.delete(ordinal(self._oldest))
         self._oldest += 1
         self.versions -= count

@@ -44,7 +44,7 @@ class Listings:
         found: list[Row] = []
         for key, row in self._matches(at, range_of(prefix, options), options, page, reverse):
             if row is None or len(found) == limit:
-                return [at, found, key.decode() + "\0" * reverse]
+                return [at, found, f"{key.decode()}\0" if reverse else key.decode()]
             if keys_only:
                 row[VALUE] = None
             found.append([key.decode(), *self._versions.document(row, page, dated)])

@@ -72,12 +72,13 @@ class Past:
         return row
 
     def around(self, revision: int, row: Row | None, page: Page) -> tuple[Row | None, Row | None]:
-        """The last version at or before `revision`, if it is kept; and the earliest found after."""
+        """The last version at or before `revision`, if it is kept; and the first kept one after."""
         later = None
         while row and row[REVISION] > revision:
             later, skips = row, row[SKIPS]
-            hops = [skips[at + 1] for at in range(0, len(skips), 2) if skips[at] > revision]
-            row = _decode(self._changes.row(min(hops)), page) if hops else self.before(row, page)
+            hops = sorted(skips[at + 1] for at in range(0, len(skips), 2) if skips[at] > revision)
+            furthest = next(filter(None, map(self._changes.row, hops)), None)
+            row = _decode(furthest, page) if furthest else self.before(row, page)
         return row, later
 
 

@@ -14,10 +14,11 @@ from paxos.documents.changes import RANGE_KEY, Changes
 from paxos.documents.page import Page
 from paxos.documents.ranges import Range
 from paxos.documents.row import LABELS, OLD_LABELS
-from paxos.documents.selectors import Label, Requirement, labels_in
+from paxos.documents.selectors import NO_LABEL, Label, Requirement, labels_in
 
 _STRETCH_RUNS = 32
 _STRETCHES = 256  # Enough for the watchers that come back from a failed node under full load.
+_KEY_BYTES = 160  # The rest of a key is left out, which bounds the memory.
 _INDEXED_PER_KEY = 4  # Indexing this many changes counts as passing over one key.
 
 
@@ -32,13 +33,15 @@ class _Stretch:
         ordered, by_key = self._keys, self._by_key
         page.passed((stop - self._keyed) // _INDEXED_PER_KEY)
         for number, key, _ in changes.between(self._keyed, stop):
+            key = key[:_KEY_BYTES]
             if key in by_key:
                 by_key[key].append(number)
             elif key:
                 by_key[key] = [number]
                 insort(ordered, key)
         self._keyed = stop
-        found = ordered[bisect_left(ordered, keys.start) : bisect_left(ordered, keys.end)]
+        first = bisect_left(ordered, keys.start[:_KEY_BYTES])
+        found = ordered[first : bisect_left(ordered, keys.end)]
         return chain(by_key.get(RANGE_KEY, ()), *map(by_key.__getitem__, found))
 
     def by_label(
@@ -48,7 +51,7 @@ class _Stretch:
         page.passed(stop - self._labelled)
         for number, key, stored in changes.between(self._labelled, stop):
             if key == RANGE_KEY:
-                by_label.setdefault(_ANY, []).append(number)
+                by_label.setdefault(NO_LABEL, []).append(number)
             elif key and ((row := unpackb(stored))[LABELS] or row[OLD_LABELS]):
                 labels = {*labels_in(row[LABELS] or {}), *labels_in(row[OLD_LABELS] or {})}
                 page.passed(len(labels) // _INDEXED_PER_KEY)
@@ -57,10 +60,7 @@ class _Stretch:
         self._labelled = stop
         choices = ([by_label.get(label, ()) for label in each.labels] for each in wanted)
         rarest = min(choices, key=lambda lists: sum(map(len, lists)))
-        return chain(by_label.get(_ANY, ()), *rarest)
-
-
-_ANY: Label = ("", None)  # No label has an empty name.
+        return chain(by_label.get(NO_LABEL, ()), *rarest)
 
 
 class Recent:

@@ -22,6 +22,7 @@ _TERM = re.compile(
 _VALUE = re.compile(rf"{_WORD}*")
 
 Label = tuple[str, str | None]  # A name with one value, or with any.
+NO_LABEL: Label = ("", None)  # In an index, for whatever cannot be filed under a label.
 
 
 class Requirement(NamedTuple):

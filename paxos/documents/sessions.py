@@ -63,13 +63,12 @@ class Sessions:
         moment: Moment,
     ) -> None:
         self._sessions = state.table("sessions")
-        self._timers = Timers(state.table("timers"))
+        self.timers = Timers(state.table("timers"))
         self._owned = state.table("owned")  # session + key
         self._versions, self._locks, self._history = versions, locks, history
         self._sweeps, self._being_swept, self._moment = sweeps, hidden.sessions, moment
         self._pack = packer()
         self._ending = 0  # The session whose documents are being deleted.
-        self.any_due = self._timers.any_due
         versions.on_move = self._move
 
     def open(self, ttl_s: float, prefix: str = "") -> int:
@@ -86,7 +85,7 @@ class Sessions:
 
     def renew(self, session_id: int, prefix: str = "") -> float | None:
         session = self._live([session_id, prefix])
-        self._timers.remove(session.deadline_ms, ordinal(session.id))
+        self.timers.remove(session.deadline_ms, ordinal(session.id))
         self._wind(session)
         return session.ttl_s if self._moment.version > 1 else None
 
@@ -119,7 +118,7 @@ class Sessions:
     def expire(self) -> None:
         """End some of the sessions that are due. If more remain, the leader asks again."""
         allowance = limits.MAX_BULK_ITEMS
-        for name in self._timers.due(self._moment.now, allowance):
+        for name in self.timers.due(self._moment.now, allowance):
             session = self._get(int.from_bytes(name))
             self._end(session)
             allowance -= 1 + session.documents + len(session.tokens)
@@ -133,7 +132,7 @@ class Sessions:
             if session.tokens:
                 self._drop_documents(session)
                 session.documents = 0
-                self._timers.remove(session.deadline_ms, ordinal(session.id))
+                self.timers.remove(session.deadline_ms, ordinal(session.id))
                 self._wind(session)
             else:
                 self._end(session)
@@ -156,7 +155,7 @@ class Sessions:
             del session.tokens[name]
             self._put(session)
 
-    def require_room(self, joining: Iterable[tuple[Joined, str]]) -> None:
+    def admit(self, joining: Iterable[tuple[Joined, str]]) -> None:
         added: dict[int, int] = {}
         session, last = None, None
         for joined, key in joining:
@@ -186,7 +185,7 @@ class Sessions:
 
     def _wind(self, session: _Session) -> None:
         session.deadline_ms = deadline_after(self._moment.now, session.ttl_s)
-        self._timers.add(session.deadline_ms, ordinal(session.id))
+        self.timers.add(session.deadline_ms, ordinal(session.id))
         self._put(session)
 
     def _drop_documents(self, session: _Session) -> None:
@@ -208,7 +207,7 @@ class Sessions:
         self._drop_documents(session)
         for name, token in session.tokens.items():
             self._locks.leave(name, token)
-        self._timers.remove(session.deadline_ms, ordinal(session.id))
+        self.timers.remove(session.deadline_ms, ordinal(session.id))
         self._sessions.delete(ordinal(session.id))
 
     def _in_use(self, session_id: int) -> bool:

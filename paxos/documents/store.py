@@ -57,7 +57,8 @@ class DocumentStore(StateMachine):
         self._history = history = History(state, changes, Graves(state, revision), moment)
         index = LabelIndex(state, history)
         self._versions = versions = Versions(state, changes, history, index, hidden, moment, news)
-        sweeps, locks = Sweeps(state, versions, hidden, moment, news), Locks(state, history, news)
+        sweeps = Sweeps(state, versions, history, hidden, moment, news)
+        locks = Locks(state, history, news)
         self._sessions = sessions = Sessions(
             state, versions, locks, history, sweeps, hidden, moment
         )
@@ -68,7 +69,7 @@ class DocumentStore(StateMachine):
         candidates = Candidates(versions, past, history, index)
         parts = [
             *(history, sweeps, locks, sessions, logs, drafts, writes, self._upkeep),
-            Claims(state, versions, writes, sessions, locks),
+            Claims(state, versions, writes, sessions, locks, sweeps),
             Transactions(state, versions, writes, sessions, sweeps, history),
             Queries(versions, past, history),
             Listings(state, versions, past, history, hidden, candidates, recent),
@@ -156,7 +157,7 @@ class DocumentStore(StateMachine):
         if self.cluster_version > 1:
             if self._upkeep.due(now):
                 return ["upkeep"]
-        elif self._sessions.any_due(now):
+        elif self._sessions.timers.any_due(now):
             return ["expire"]
         return ["tidy"] if self._history.untidy(now) else None
 

@@ -5,9 +5,10 @@ from typing import Any
 
 from paxos import limits
 from paxos.documents.hidden import Hidden
+from paxos.documents.history import History
 from paxos.documents.moment import Moment
 from paxos.documents.news import SWEPT, News
-from paxos.documents.ranges import Range
+from paxos.documents.ranges import Range, range_of
 from paxos.documents.row import VERSION
 from paxos.documents.versions import Versions
 from paxos.errors import InvalidRequest, NotFound
@@ -18,12 +19,18 @@ from paxos.storage.state import State
 
 class Sweeps:
     def __init__(
-        self, state: State, versions: Versions, hidden: Hidden, moment: Moment, news: News
+        self,
+        state: State,
+        versions: Versions,
+        history: History,
+        hidden: Hidden,
+        moment: Moment,
+        news: News,
     ) -> None:
         self._heads = state.table("heads")
-        self._swept = state.table("swept")  # id -> [start, count]
+        self._swept = state.table("swept")  # id -> [start, end, count]
         self._versions, self._hidden, self._news = versions, hidden, news
-        self._moment = moment
+        self._history, self._moment = history, moment
         self.step_keys = state.tuning.bulk_keys
         self._pack = packer()
 
@@ -42,31 +49,41 @@ class Sweeps:
 
     def begin(self, keys: Range, session: int = 0) -> int:
         """Delete a range, or a session's part of it, at the current revision. Returns an id."""
-        sweep = self._hidden.begin(self._versions.revision, self._moment.date_ms, *keys, session)
+        # It ends at the last key, or it might never catch up with a program that adds more.
+        last, _ = next(self._heads.scan(*keys, reverse=True), (keys.start, None))
+        revision, date_ms = self._versions.revision, self._moment.date_ms
+        sweep = self._hidden.begin(revision, date_ms, keys.start, last + b"\0", session)
         self._versions.announce(sweep)
         return sweep.id
 
     def step(self) -> None:
-        if not self._hidden.sweeps:
+        if not (sweep := self._hidden.next_in_turn()):
             return
-        sweep = self._hidden.sweeps[0]
-        rows = list(islice(self._heads.scan(sweep.at, sweep.end), self.step_keys))
-        for key, stored in rows:
+        enough = self._history.work + self.step_keys
+        for count, (key, stored) in enumerate(self._heads.scan(sweep.at, sweep.end)):
+            if count == self.step_keys or self._history.work >= enough:
+                sweep.at = key
+                return
             self._versions.clear(key, stored)
-        if len(rows) == self.step_keys:
-            sweep.at = rows[-1][0] + b"\0"
-            return
         self._hidden.end(sweep)
-        self._swept.put(ordinal(sweep.id), self._pack((sweep.start, sweep.count)))
+        self._swept.put(ordinal(sweep.id), self._pack((sweep.start, sweep.end, sweep.count)))
         if sweep.id > limits.MAX_SWEEPS_REMEMBERED:
             self._swept.delete(ordinal(sweep.id - limits.MAX_SWEEPS_REMEMBERED))
         self._news.tell(SWEPT, ordinal(sweep.id))
 
     def swept(self, prefix: str, sweep_id: int) -> Any:
-        if any(sweep.id == sweep_id for sweep in self._hidden.sweeps):
-            raise NotYet(None)
-        if stored := self._swept.get(ordinal(sweep_id)):
-            start, count = unpack(stored)
-            if start.startswith(prefix.encode()):
+        stored = self._swept.get(ordinal(sweep_id))
+        found = [
+            (each.start, each.end, None) for each in self._hidden.sweeps if each.id == sweep_id
+        ]
+        for start, end, count in [unpack(stored)] if stored else found:
+            if range_of(prefix).within(start, end) == (start, end):
+                if count is None:
+                    raise NotYet(None)
                 return count
         raise NotFound(f"there is no record of the deletion {sweep_id} under {prefix!r}")
+
+    def beyond(self, keys: Range) -> Range:
+        """The part of a range that lies past every sweep which reaches into it."""
+        ends = [each.end for each in self._hidden.sweeps if keys.holds(each.end)]
+        return Range(max(ends, default=keys.end), keys.end)

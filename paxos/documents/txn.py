@@ -164,7 +164,7 @@ class Transactions:
                     raise InvalidRequest(f"a txn compares or keeps at most {most:,} bytes")
         if "session" in options:
             try:
-                self._sessions.require_room([(options["session"], key)])
+                self._sessions.admit([(options["session"], key)])
             except InvalidRequest as error:  # The session has another prefix.
                 raise Forbidden(str(error)) from None
         plan.steps.append((key, value, options))

@@ -9,7 +9,7 @@ from paxos.documents.versions import Versions
 from paxos.storage.state import State
 
 # The cluster's time goes on from the last stamp in the log, so a restart of all nodes loses what
-# has passed since. While a key waits to expire, that is at most this.
+# has passed since. While a key or a session waits to expire, that is at most this.
 STAMP_S = 60.0
 _CATCH_UP = 4  # times as many keys expire in one step, when they are a second late
 
@@ -31,13 +31,10 @@ class Upkeep:
         self._moment = moment
 
     def due(self, now: float) -> bool:
-        return (
-            self._deadlines.any_due(now)
-            or self._sessions.any_due(now)
-            or bool(self._hidden.sweeps)
-            or self._history.burying
-            or (self._deadlines.running and now > self._moment.now + STAMP_S)
-        )
+        stale = now > self._moment.now + STAMP_S
+        timers = self._deadlines, self._sessions.timers
+        timed = any(each.any_due(now) or (stale and each.running) for each in timers)
+        return timed or bool(self._hidden.sweeps) or self._history.burying
 
     def step(self) -> None:
         self._sessions.expire()
@@ -47,7 +44,11 @@ class Upkeep:
 
     def _expire_keys(self, now: float) -> None:
         late = now > 1 and self._deadlines.due(now - 1, 1)
-        if keys := self._deadlines.due(now, self._step_keys * (_CATCH_UP if late else 1)):
+        most = self._step_keys * (_CATCH_UP if late else 1)
+        if keys := self._deadlines.due(now, most):
             self._versions.next_revision()
+            enough = self._history.work + most
             for key in sorted(keys):
                 self._versions.write(key, None)
+                if self._history.work >= enough:
+                    break

@@ -133,6 +133,10 @@ def _watch_awaits(prefix: str, place: object, options: Options = NO_OPTIONS) -> 
     return [(selector if selector.requirements else DOCUMENTS, part)]
 
 
+def _moved_on(place: Any, unchanged: int) -> Any:
+    return max(place, unchanged) if type(place) is int else place
+
+
 def _watched(prefix: str, after: int | None, options: Options = NO_OPTIONS) -> str | tuple[str]:
     return prefix if options.get("exact") else (prefix,)
 
@@ -281,7 +285,7 @@ QUERIES = {
         scope=lambda key, after, *rest: None if after is None else _watched(key, after, *rest),
         reach=lambda *arguments: [_watched(*arguments)],
         awaits=_watch_awaits,
-        resume=lambda unchanged, key, after, *rest: [key, max(after, unchanged), *rest],
+        resume=lambda unchanged, key, after, *rest: [key, _moved_on(after, unchanged), *rest],
         since=1,
     ),
     "swept": Query(

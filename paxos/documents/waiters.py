@@ -5,11 +5,11 @@ from itertools import chain
 from typing import Any
 
 from paxos.documents.news import DOCUMENTS, News
-from paxos.documents.selectors import Label, Selector, labels_in
+from paxos.documents.selectors import NO_LABEL, Label, Selector, labels_in
 from paxos.documents.verbs import QUERIES
 from paxos.machine.waiters import KeyIndex, Part
 
-_UNINDEXED: list[Label] = [("", None)]  # For a selector that only rules labels out.
+_UNINDEXED: list[Label] = [NO_LABEL]  # For a selector that only rules labels out.
 
 
 class StoreWaiters:
@@ -76,7 +76,7 @@ class StoreWaiters:
         if not selectors:
             return
         alike: dict[tuple[tuple[str, str], ...], list[bytes]] = {}
-        if _UNINDEXED[0] in selectors:
+        if NO_LABEL in selectors:
             alike[()] = [key for at, key in enumerate(news.keys) if at not in news.labelled]
         for at, (old, new) in news.labelled.items():
             for labels in (new,) if old == new else (old, new):

@@ -54,7 +54,7 @@ class Watches:
         if given is None:
             return [latest, []]
         place = Place(given) if type(given) is int else Place(*given)
-        through, found = max(place.after, latest), []
+        through, found = latest if place.after < latest else given, []
         if place.after < latest:
             selector = selectors.parse(options.get("selector", ""))
             watch = _Watch(range_of(prefix, options), selector, options)
@@ -66,7 +66,11 @@ class Watches:
                 return [list(stopped) if stopped.number else stopped.after, watch.found]
             found = watch.found
         # A watcher that is inside a revision is waiting to hear that it has ended.
-        if found or type(given) is not int or not options.get("wait", True):
+        if (
+            found
+            or (type(given) is not int and through is not given)
+            or not options.get("wait", True)
+        ):
             return [through, found]
         raise NotYet([through, []])
 
@@ -87,7 +91,8 @@ class Watches:
                     break
             full = page.full
         # A long check can itself be overtaken by the trimming. Then another follows.
-        return Place(quiet, quiet=self._versions.revision * (quiet < history.compacted))
+        overtaken = quiet < history.compacted
+        return Place(quiet, quiet=self._versions.revision if overtaken else 0)
 
     def _fill(self, watch: _Watch, place: Place) -> Place | None:
         """Returns where it stopped, or None if it reached the latest revision."""

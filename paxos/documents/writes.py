@@ -38,7 +38,7 @@ class Writes:
         if options:
             self._require(key, options)
             if "session" in options:
-                self._sessions.require_room([(options["session"], key)])
+                self._sessions.admit([(options["session"], key)])
         revision = self._versions.next_revision()
         self.write(key, value, options)
         if options and "draft" in options:
@@ -93,7 +93,7 @@ class Writes:
         self._require_fence(options)
         for key, revision in conditions.items():
             self._require_revision(key, revision)
-        self._sessions.require_room(
+        self._sessions.admit(
             (each["session"], key) for key, each in options_of(changes) if "session" in each
         )
         revision = self._versions.next_revision()

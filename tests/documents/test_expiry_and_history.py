@@ -3,7 +3,7 @@
 import pytest
 from msgpack import packb
 
-from paxos import Compacted, limits
+from paxos import Compacted, NotFound, limits
 from paxos.documents import forgotten
 from paxos.documents.history import HOLD_S
 
@@ -130,3 +130,80 @@ def test_a_page_costs_what_it_returns_after_many_deletions(db, store, rows_read)
     db.save("other", 0), db.delete("other")
     for options in {}, {"at": at}, {"reverse": True}:
         assert 0 < rows_read(lambda options=options: list(db.list("jobs/", **options))) < 5
+
+
+def test_a_watch_never_jumps_over_the_trimmed_versions_of_a_busy_key(db, store):
+    db.set_retention(versions=100)
+    after, *_ = [db.save("k", n) for n in range(21)]
+    store.batch(*[["save", "other", b"\0"]] * 300)
+    store.batch(*[["save", "other", b"\0"]] * 300)
+    db.save("k", "again")
+    with pytest.raises(Compacted):
+        store.query("watch", "k", after)
+
+
+def test_a_listing_omits_nothing_while_a_large_batch_is_half_trimmed(db, store):
+    names = [f"a/{n}" for n in range(900)]
+    labels = dict.fromkeys(names, dict.fromkeys("uvwxyz", ""))
+    at = db.transact(save=dict.fromkeys([*names, "z/1", "z/2"], 0), labels=labels)
+    for part in range(5):
+        db.transact(save={f"b/{part}/{n}": 0 for n in range(900)})
+    deletions = [["delete_range", prefix] for prefix in ("a/", *(f"b/{n}" for n in range(5)))]
+    store.batch(*deletions, ["delete", "z/2"], ["save", "z/2", b"\0"])
+    db.set_retention(versions=10)
+    assert store.rows("journal")
+    with pytest.raises(Compacted):
+        store.query("list", "z/", {"at": at, "start": "z/2"})
+
+
+def test_a_watch_of_one_key_outlasts_the_deletion_of_its_neighbours(db):
+    db.set_retention(versions=2)
+    start = db.save("m1-100x", 0)
+    churn(db, "m")
+    changed = db.save("m1-100x", 1)
+    assert [doc.revision for doc in db.watch("m1-100x", after=start, exact=True)] == [changed]
+
+
+def fill(db, prefix, parts, **options):
+    for part in parts:
+        db.transact(save={f"{prefix}{part:03}/{n}": n for n in range(1000)}, **options)
+
+
+def upkeep(store):
+    store.apply(["due", ["upkeep"]])
+
+
+def test_a_sweep_ends_though_its_prefix_is_refilled_and_tells_only_its_own_prefix(db, store):
+    fill(db, "a/", range(2)), fill(db, "b/", range(20))
+    store.execute("delete_range", "b/")
+    _, _, sweep = store.execute("delete_range", "", {"start": "a/", "end": "a0"})
+    for part in range(2, 8):
+        fill(db, "a/", [part])
+        upkeep(store)
+    assert store.query("swept", "a/", sweep) == 2000
+    for prefix, asked in ("a/000", sweep), ("a/", sweep - 1):
+        with pytest.raises(NotFound):
+            store.query("swept", prefix, asked)
+
+
+def test_a_job_is_found_behind_a_purge_that_is_not_yet_swept(db, store):
+    fill(db, "q/!", range(3))
+    store.execute("delete_range", "q/")
+    store.execute("enqueue", "q/", b"\x07")
+    assert store.execute("claim", "q/", store.execute("open_session", 1))[1][1] == b"\x07"
+
+
+def test_a_step_of_upkeep_counts_labels_as_work(db, store):
+    names = [str(n) for n in range(1000)]
+    labels = dict.fromkeys(names, dict.fromkeys("abcde", ""))
+    db.transact(save=dict.fromkeys(names, 0), labels=labels, ttl=1)
+    store.now = 1.5
+    upkeep(store)
+    assert 900 < db.count() < 1000
+    store.wait(0)
+    assert db.count() == 0
+
+
+def test_a_replica_that_is_behind_keeps_a_watchers_place(db, store):
+    place = [db.save("k", 0), 3000, b"k/1899", 0]
+    assert store.query("watch", "", place, {"wait": False}) == [place, []]

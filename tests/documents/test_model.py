@@ -211,7 +211,7 @@ class Watcher:
         self.waiters, self.waiting, self.seen = waiters, False, []
         self.prefix, self.options = some_selection(random)
         self.options |= random.choice([{}, {"previous": True}])
-        self.after = self.place = max(0, model.latest - random.choice([0, 3, 30]))
+        self.after = self.place = max(0, model.latest - random.choice([0, 3, 30, 150]))
 
     def wake(self, touched):
         self.waiters.remove(self)

@@ -1,7 +1,6 @@
 import pytest
 
 from paxos import Compacted, Conflict, InvalidRequest, NotFound, Unavailable, limits
-from paxos.machine.base import NotYet
 from support.machines import Direct
 
 NIL = b"\xc0"
