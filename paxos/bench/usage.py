@@ -24,11 +24,11 @@ def disk_mib(folder: Path) -> float:
 
 def processor_percent(pids: Sequence[int], seconds: float) -> list[float]:
     """Of one core, over the next `seconds`."""
-    before = [_processor_s(pid) for pid in pids]
+    before = [processor_s(pid) for pid in pids]
     time.sleep(seconds)
-    return [100 * (_processor_s(p) - was) / seconds for p, was in zip(pids, before, strict=True)]
+    return [100 * (processor_s(p) - was) / seconds for p, was in zip(pids, before, strict=True)]
 
 
-def _processor_s(pid: int) -> float:
+def processor_s(pid: int) -> float:
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")

@@ -48,6 +48,7 @@ class Rig:
         *,
         tls: bool = False,
         http: bool = False,
+        etcd: bool = False,
         sync_delay_s: float = 0.0,
         network: Network | None = None,
     ) -> None:
@@ -62,7 +63,7 @@ class Rig:
         if sync_delay_s:
             self._twistd = (sys.executable, str(HERE / "slow_twistd.py"), str(sync_delay_s))
         names = string.ascii_lowercase[:size]
-        spare = iter([f"{host}:7000" for host in HOSTS] if network else free_addresses(2 * size))
+        spare = iter([f"{host}:7000" for host in HOSTS] if network else free_addresses(3 * size))
         listening = {name: next(spare) for name in names}
         self._prefixes: dict[str, list[str]] = {}
         if network:
@@ -76,6 +77,7 @@ class Rig:
         for name in names:
             settings = {"cluster": founders, "listen": listening[name]}
             settings |= {"http": next(spare)} if http else {}
+            settings |= {"etcd": next(spare)} if etcd else {}
             settings |= {"tls_dir": str(certificates / name)} if tls else {}
             self.add(name, settings)
         self.settle()
