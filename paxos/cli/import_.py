@@ -19,15 +19,18 @@ BATCH_BYTES = 1 * MIB
 class Importer:
     """Saves items in order, a transaction at a time, and knows how far it has come."""
 
-    def __init__(self, db: Client) -> None:
-        self.db = db
+    def __init__(self, db: Client, skip_leased: bool) -> None:
+        self.db, self._skip_leased = db, skip_leased
         self.written = 0
-        self.expired = 0
+        self.expired = self.leased = 0
         self.place = "line 1"  # of the first item not known to be written
         self._batch: dict[str, Item] = {}
         self._batch_bytes = 0
 
     def add(self, item: Item) -> None:
+        self.leased += item.leased
+        if item.leased and self._skip_leased:
+            return
         if item.expires_at is not None and item.expires_at <= time.time():
             self.expired += 1
             return
@@ -83,8 +86,11 @@ def _size_bytes(file: BinaryIO) -> int | None:
 @click.argument("file", default="-", type=click.File("rb"))
 @click.option("--allow-empty", is_flag=True, help="Take empty input to mean no documents.")
 @click.option("--empty-values", is_flag=True, help="Take etcd's keys though none has a value.")
+@click.option("--skip-leased", is_flag=True, help="Leave out etcd's keys that have a lease.")
 @with_client
-def import_(db: Client, file: BinaryIO, allow_empty: bool, empty_values: bool) -> None:
+def import_(
+    db: Client, file: BinaryIO, allow_empty: bool, empty_values: bool, skip_leased: bool
+) -> None:
     """Save the documents of an export, or etcd's keys.
 
     Documents with the same keys are replaced. At a bad line it stops, with everything before that
@@ -95,7 +101,7 @@ def import_(db: Client, file: BinaryIO, allow_empty: bool, empty_values: bool) -
       paxos import notes.jsonl
       etcdctl get --prefix "" -w json | paxos import
     """
-    importer, total = Importer(db), _size_bytes(file)
+    importer, total = Importer(db, skip_leased), _size_bytes(file)
     try:
         with progress_bar(DOCUMENTS_COLUMN) as show:
             try:
@@ -115,3 +121,8 @@ def import_(db: Client, file: BinaryIO, allow_empty: bool, empty_values: bool) -
     click.echo(f"Imported {counted(importer.written)}.", err=True)
     if importer.expired:
         click.echo(f"Left out {counted(importer.expired)} that had expired.", err=True)
+    if importer.leased and skip_leased:
+        click.echo(f"Left out {counted(importer.leased)} with a lease.", err=True)
+    elif importer.leased:
+        warning = f"{counted(importer.leased)} had a lease, and now will not expire"
+        click.echo(f"Warning: {warning}; see --skip-leased.", err=True)

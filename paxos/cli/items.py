@@ -26,6 +26,7 @@ class Item(NamedTuple):
     labels: dict[str, str]
     size_bytes: int
     expires_at: float | None = None  # in seconds since 1970
+    leased: bool = False  # in etcd
 
 
 class BadInput(Exception):
@@ -132,4 +133,5 @@ def _from_etcd(line: str, answer: dict[str, Any], empty_values: bool) -> Iterato
             raise BadInput(place, f"the key {error.object!r} is not UTF-8") from error
         except (KeyError, TypeError, ValueError) as error:
             raise BadInput(place, "expected a key and a value in base64") from error
-        yield Item(place, key, values.from_bytes(value), {}, len(key) + len(value))
+        leased = pair.get("lease", 0) not in (0, "0")
+        yield Item(place, key, values.from_bytes(value), {}, len(key) + len(value), leased=leased)

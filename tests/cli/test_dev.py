@@ -44,8 +44,8 @@ def read_until(process, words):
 
 
 @contextlib.contextmanager
-def dev(folder, port, program=PAXOS):
-    command = [*program, "dev", "--data-dir", str(folder), "--port", str(port)]
+def dev(folder, port, program=PAXOS, options=()):
+    command = [*program, "dev", *options, "--data-dir", str(folder), "--port", str(port)]
     with spawn(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             yield process, read_until(process, "Ctrl-C")
@@ -119,6 +119,15 @@ def test_a_port_in_use_is_named(tmp_path, port):
     assert "node b" in error
     assert str(port + 1) in error
     assert is_free(port)
+
+
+def test_dev_serves_etcds_api_on_request(tmp_path, port):
+    with dev(tmp_path, port, options=["--size=2", "--etcd", str(port + 5)]) as (_, welcome):
+        assert f"etcdctl --endpoints 127.0.0.1:{port + 5},127.0.0.1:{port + 6} get" in welcome
+        with contextlib.closing(HTTPConnection(f"127.0.0.1:{port + 6}")) as web:
+            web.request("POST", "/v3/kv/put", '{"key": "YQ==", "value": "Yg=="}')
+            assert web.getresponse().status == 200
+        assert run_cli("read", "a", "--nodes", f"127.0.0.1:{port}").stdout == b"b"
 
 
 @pytest.mark.timeout(300)

@@ -128,6 +128,14 @@ def test_an_answer_of_etcds_that_has_no_keys_is_not_empty_input(paxos):
     assert "0 documents" in paxos("import", input='{"header": {"revision": 1}}').stderr
 
 
+def test_leased_keys_are_left_out_or_warned_of(paxos, db):
+    dump = '{"header": {}, "kvs": [{"key": "bG9jaw==", "value": "MQ==", "lease": 7}]}'
+    assert "Left out 1 document with" in paxos("import", "--skip-leased", input=dump).stderr
+    assert not list(db.list("lock"))
+    assert "will not expire" in paxos("import", input=dump).stderr
+    assert db.read("lock").value == "1"
+
+
 def test_keys_without_values_blank_nothing_unless_that_is_meant(paxos, db):
     db.save("a", "precious")
     keys_only = '{"header": {}, "kvs": [{"key": "YQ==", "version": 1}], "count": 1}'
