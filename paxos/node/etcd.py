@@ -48,7 +48,10 @@ def serve_etcd(
     gateway = Gateway(hub, worker, Origin(address, config.tls_dir is not None), trouble)
     port = EtcdPort(hub, gateway, allowance.etcd, allowance.http_buffer_bytes)
     listeners = [network.serve(address, port, http2=True)]
-    stops = [stop_listening, lambda: port.stop(f"node {config.name} is stopping")]
+    stops: list[Callable[[], object]] = [
+        stop_listening,
+        lambda: port.stop(f"node {config.name} is stopping"),
+    ]
     node.on_ready.append(attach)
     node.on_leaving += [stop_listening, port.go_away]
     return stop

@@ -68,7 +68,7 @@ class Theirs(peers.Etcd):
 def benchmark(store: Ours | Theirs, arguments: argparse.Namespace) -> Figures:
     figures = {}
     for name, load in LOADS.items():
-        command = [install_peers.BENCHMARK, f"--endpoints={','.join(store.endpoints)}", *load]
+        command = [str(install_peers.BENCHMARK), f"--endpoints={','.join(store.endpoints)}", *load]
         command += [f"--conns={arguments.connections}", f"--clients={arguments.clients}"]
         before = sum(map(processor_s, store.pids))
         done = subprocess.run(
@@ -131,7 +131,7 @@ WORKLOADS = {
 
 def main(arguments: argparse.Namespace) -> None:
     os.environ["no_proxy"] = "127.0.0.1"
-    stores = [Ours] if arguments.no_etcd else [Ours, Theirs]
+    stores: list[type[Ours | Theirs]] = [Ours] if arguments.no_etcd else [Ours, Theirs]
     if not arguments.no_etcd:
         install_peers.install_etcd()
     for name in arguments.names:
@@ -140,7 +140,7 @@ def main(arguments: argparse.Namespace) -> None:
         rounds: dict[type, list[Figures]] = {kind: [] for kind in stores}
         for kind in stores * (arguments.rounds or (3 if name == "benchmark" else 1)):
             with ExitStack() as cleanup:
-                store: Ours | Theirs = kind(cleanup)
+                store = kind(cleanup)
                 before = store.elections()
                 figures = workload(store, arguments)
                 figures["peak memory, MiB"] = sum(memory_mib(pid, "VmHWM") for pid in store.pids)

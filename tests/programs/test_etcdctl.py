@@ -104,7 +104,7 @@ def test_certificates_decide(make_cluster, tmp_path):
     with shop.start("watch", "shop/key", "--rev", revision) as watch:
         assert lines(watch, 3)[2] == "one"
         run_cli("certs", tmp_path, "--revoke", "shop")
-        wait_until(lambda: "Ended open connections: the certificate of shop" in node.log)
+        wait_until(lambda: "Ended open connections" in node.log)
     assert "revoked" in shop.fails("put", "shop/key", "two", "--command-timeout=2s")
     assert "revoked" in over_json("/v3/kv/range", b'{"key": "c2hvcC9rZXk="}').json["error"]
     assert audit("get", "shop/key", "--print-value-only") == "one"

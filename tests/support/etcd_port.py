@@ -110,17 +110,17 @@ class Socket(StringTransport):
 class Grpc:
     """A client that obeys flow control. It takes no answers from the streams in `unread`."""
 
-    def __init__(self, rig, window_bytes=limits.MIB):
-        self.socket = Socket(rig)
+    def __init__(self, rig, authority="localhost"):
+        self.socket, self.authority = Socket(rig), authority
         configuration = ngh2.Configuration(auto_window_update=False)
         self.session = ngh2.Connection(ngh2.Role.CLIENT, configuration)
-        self.session.initiate_connection({ngh2.Setting.INITIAL_WINDOW_SIZE: window_bytes})
+        self.session.initiate_connection({ngh2.Setting.INITIAL_WINDOW_SIZE: limits.MIB})
         self.session.set_local_window_size(1 << 30)
         self.calls, self.unread, self.events = {}, set(), []
         self.talk()
 
     def start(self, path, data=b"", end=True, **headers):
-        fields = {":method": "POST", ":scheme": "http", ":authority": "localhost", ":path": path}
+        fields = {":method": "POST", ":scheme": "http", ":path": path, ":authority": self.authority}
         fields |= {"content-type": "application/grpc"}
         fields |= {name.replace("_", "-"): value for name, value in headers.items()}
         number = self.session.send_request([(k.encode(), v.encode()) for k, v in fields.items()])

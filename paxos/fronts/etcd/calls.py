@@ -100,7 +100,8 @@ class Method:
 class Api(Protocol):
     """The services, as the transports see them."""
 
-    methods: Sequence[Method]
+    @property
+    def methods(self) -> Sequence[Method]: ...
 
     def flush(self) -> None:
         """One connection has handed over its calls for now, so those may go on as a batch."""

@@ -16,12 +16,13 @@ from zope.interface import implementer
 
 from paxos import limits
 from paxos.fronts.etcd import http2
+from paxos.fronts.etcd.authority import Mender
 from paxos.fronts.etcd.calls import Code
 from paxos.fronts.etcd.grpc_call import GrpcCall, refuse
 from paxos.fronts.etcd.http2 import DataReceived, Http2Error, RequestReceived, StreamClosed
 from paxos.fronts.etcd.hub import Hub, too_many_calls
 from paxos.net.internals import backlog, drop_backlog, prompt_writer, tcp_under
-from paxos.tls import Permit
+from paxos.tls import Permit, TLSError, permit_of
 
 log = Logger()
 
@@ -33,9 +34,11 @@ _NOT_GRPC = ((b":status", b"415"), (b"content-type", b"text/plain"))
 @implementer(IPushProducer)
 class GrpcConnection(Protocol):
     transport: Any
+    permit: Permit
 
-    def __init__(self, hub: Hub, permit: Permit) -> None:
-        self.hub, self.permit = hub, permit
+    def __init__(self, hub: Hub) -> None:
+        self.hub = hub
+        self._objection = ""  # to its certificate
         self.session = http2.open_session()
         self.calls: dict[int, GrpcCall] = {}  # by the number of the stream
         self.blocked: dict[GrpcCall, None] = {}
@@ -44,6 +47,7 @@ class GrpcConnection(Protocol):
         self.dirty = False  # The session has something to write.
         self.moved_at = hub.clock.now()  # when the client last took something, or had nothing to
         self._events: deque[Any] = deque()
+        self._mender = Mender()
         self._closed = self._paused = False
         self._deadlines_at = 0.0
         self._timed = False  # Some call may become overdue.
@@ -51,6 +55,11 @@ class GrpcConnection(Protocol):
     def connectionMade(self) -> None:
         self._tcp, self._write = tcp_under(self.transport), prompt_writer(self.transport)
         self.transport.registerProducer(self, True)
+        try:
+            self.permit = permit_of(self.transport)
+        except TLSError as error:  # Only the answer to a call would reach the user.
+            self._objection = str(error)
+            self.hub.clock.call_later(limits.HANDSHAKE_S, self.abort)
 
     def connectionLost(self, reason: Failure = connectionDone) -> None:
         self._end()
@@ -71,6 +80,8 @@ class GrpcConnection(Protocol):
     def dataReceived(self, data: bytes) -> None:
         if self._closed:
             return
+        if not self._mender.done:
+            data = self._mender.mend(data)
         try:
             self.session.receive_data(data)
         except Http2Error:
@@ -144,6 +155,8 @@ class GrpcConnection(Protocol):
                 self.session.send_response(number, _NOT_GRPC)
                 text = b"HTTP/2 is for gRPC here: send JSON over HTTP/1.1\n"
                 self.session.send_data(number, text, end_stream=True)
+        elif self._objection:
+            refuse(self.session, number, Code.PERMISSION_DENIED, self._objection)
         elif method is None or hub.calls >= limits.MAX_ETCD_CALLS:
             error = too_many_calls() if method else hub.unknown(path.decode("latin-1"))
             refuse(self.session, number, error.code, error.text)

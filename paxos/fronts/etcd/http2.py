@@ -3,6 +3,8 @@
 A session does no I/O: it takes bytes and gives events, and takes answers and gives bytes.
 """
 
+from contextlib import suppress
+
 import ngh2
 from ngh2 import Connection as Session
 from ngh2 import ConnectionClosed, DataReceived, RequestReceived, StreamClosed, TrailersReceived
@@ -21,9 +23,11 @@ __all__ = [
     "StreamClosed",
     "TrailersReceived",
     "open_session",
+    "takes_request",
 ]
 
-PREFACE = b"PRI * HTTP/2.0"
+PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
+_NO_SETTINGS = b"\0\0\0\4\0\0\0\0\0"
 STREAM_WINDOW_BYTES = 65_535  # HTTP/2's default
 # Streams are held back one by one, and together must never fill the connection's window. That is
 # reopened only when half of it has been consumed.
@@ -49,3 +53,11 @@ def open_session() -> Session:
     )
     session.set_local_window_size(_CONNECTION_WINDOW_BYTES)
     return session
+
+
+def takes_request(frame: bytes) -> bool:
+    """Whether a session would take these HEADERS as its first."""
+    session = open_session()
+    with suppress(Http2Error):
+        session.receive_data(PREFACE + _NO_SETTINGS + frame)
+    return any(isinstance(event, RequestReceived) for event in session.events())

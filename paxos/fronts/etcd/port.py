@@ -15,7 +15,6 @@ from paxos.fronts.etcd.http2 import PREFACE
 from paxos.fronts.etcd.hub import Hub
 from paxos.fronts.web.channel import Channel, Server
 from paxos.net.internals import tcp_under
-from paxos.tls import TLSError, permit_of
 
 
 class EtcdPort(Server):
@@ -83,17 +82,13 @@ class Arrival(Protocol):
             self._protocol.dataReceived(data)
         elif self in self._port.silent:
             self._first += data
-            if not PREFACE.startswith(self._first):
+            if not PREFACE[:-1].startswith(self._first):
                 self._choose()
 
     def _choose(self) -> None:
         port, first, self._first = self._port, self._first, b""
         if first.startswith(PREFACE):
-            try:
-                self._protocol = connection = GrpcConnection(port.hub, permit_of(self.transport))
-            except TLSError:
-                self.dismiss()
-                return
+            self._protocol = connection = GrpcConnection(port.hub)
             port.grpc.add(connection)
         else:
             self._protocol = Channel(port)

@@ -48,6 +48,18 @@ def test_a_request_may_come_a_byte_at_a_time(rig):
     assert (call.code, call.body) == (0, ANSWER)
 
 
+@pytest.mark.parametrize("authority", ["#initially=[http://a:1;http://b:1]", "http://a:1" * 20])
+def test_the_odd_authority_of_old_go_clients_is_let_in(rig, authority):
+    client = Grpc(rig, authority)
+    # The notes push the authority out of the table of headers, so that it is sent again.
+    calls = [client.start("/KV/Range", ASK, note=f"{n:0{n % 5 * 700}}") for n in range(200)]
+    data = client.session.data_to_send()
+    for at in range(0, len(data), 997):
+        client.socket.protocol.dataReceived(data[at : at + 997])
+    client.talk()
+    assert all((call.code, call.body) == (0, ANSWER) for call in calls)
+
+
 def test_a_turn_ends_when_its_time_is_spent(rig, client):
     turns = []
 
@@ -238,9 +250,10 @@ def test_silent_connections_make_way_and_others_do_not():
     assert silent.ended and not second.socket.ended
 
 
-def test_mangled_bytes_harm_only_their_connection(rig, client, monkeypatch):
+@pytest.mark.parametrize("authority", ["localhost", "#initially=[]"])
+def test_mangled_bytes_harm_only_their_connection(rig, client, monkeypatch, authority):
     monkeypatch.setattr("paxos.fronts.etcd.hub.log", None)  # so that an unexpected error fails
-    script = Grpc(Rig())
+    script = Grpc(Rig(), authority)
     script.session = ngh2.Connection(ngh2.Role.CLIENT)
     script.session.initiate_connection()
     script.start("/KV/Range", ASK, grpc_timeout="5m")
