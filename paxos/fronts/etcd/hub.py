@@ -10,7 +10,7 @@ from paxos.fronts.etcd.calls import Api, CallError, Code, Method
 from paxos.fronts.scheduler import Scheduler
 from paxos.group.ticker import Ticker
 from paxos.host import Clock
-from paxos.machine.failures import failure
+from paxos.machine.failures import FATAL, failure
 
 log = Logger()
 
@@ -56,7 +56,10 @@ class Hub:
 
     def flush(self) -> None:
         if self._api is not None:
-            self._api.flush()
+            try:
+                self._api.flush()
+            except FATAL as error:
+                self._stop_node(error)
 
     def run(self, call: Cancellable, step: Callable[..., object], *arguments: Any) -> None:
         """Run a service's code on behalf of a call."""
@@ -70,12 +73,14 @@ class Hub:
             call.cancel(error.code, error.text)
             return
         call.cancel(Code.INTERNAL, "the node failed to answer; its log has the cause")
-        try:
-            failure(error)
-        except Exception:
-            self.clock.call_later(0, lambda: failure(error))  # From there it stops the node.
+        if isinstance(error, FATAL):
+            self._stop_node(error)
         else:
             log.failure("An etcd call failed")
+
+    def _stop_node(self, error: Exception) -> None:
+        """Raised from a timer, it stops the node. From a socket it would end only a connection."""
+        self.clock.call_later(0, lambda: failure(error))
 
     def write_soon(self, writer: Writer) -> None:
         """At the end of the turn, so that all of a socket's answers go in one write."""

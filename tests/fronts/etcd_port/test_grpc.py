@@ -127,6 +127,10 @@ def test_errors_keep_their_text(rig, client):
     assert fail(KeyError()).code == Code.INTERNAL
     with pytest.raises(Damage):  # which stops the node
         fail(Damage("a bad page"))
+    rig.flush = rig.on_range
+    rig.hub.flush()
+    with pytest.raises(Damage):
+        rig.wait()
 
 
 def test_a_deadline_or_a_reset_closes_the_call(rig, client):
