@@ -66,8 +66,8 @@ class _Plan:
     """The steps that are to run, and how much work the command has left."""
 
     deletable: int  # On the spot. Further ranges are swept.
-    comparable: int = limits.MAX_TXN_COMPARED_KEYS
-    comparable_bytes: int = limits.MAX_TXN_COMPARED_BYTES
+    comparable: int
+    comparable_bytes: int
     # A decision; a save's (key, value, options); a deletion's keys; or a Range to sweep.
     steps: list[Any] = Factory(list)
     revisions: list[int] = Factory(list)  # That must be kept.
@@ -90,7 +90,9 @@ class Transactions:
         self._sweeps, self._history = sweeps, history
 
     def txn(self, compares: list[Any], then: list[Any], otherwise: list[Any]) -> list[Any]:
-        plan = _Plan(self._sweeps.step_keys)
+        plan = _Plan(
+            self._sweeps.step_keys, limits.MAX_TXN_COMPARED_KEYS, limits.MAX_TXN_COMPARED_BYTES
+        )
         self._choose(plan, compares, then, otherwise)
         for revision in plan.revisions:
             self._require_kept(revision)

@@ -6,14 +6,16 @@ watch.send(create_request={"key": b"k"})
 watch.receive().created
 """
 
+import os
 import queue
 import threading
 from functools import partial
 from pathlib import Path
 
-import grpc
-
 from paxos.fronts.etcd import rpc_pb2 as pb
+
+os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"  # Or it sets to work in every daemon that is forked.
+import grpc
 
 _METHODS = {
     method.name: method

@@ -1,7 +1,8 @@
 """Real daemons under kill -9, SIGSTOP and cut links, judged by the linearizability checker.
 
 A round deals every fault once, in a shuffled order, under concurrent clients. Each round is
-judged as it ends, so a run of any length needs little memory.
+judged as it ends, so a run of any length needs little memory. If the nodes serve etcd's API, its
+clients work on the same keys, and its watches are judged too.
 """
 
 import itertools
@@ -20,6 +21,7 @@ import click
 from paxos import Conflict, NotFound, OutcomeUnknown, Unavailable
 from paxos.sim.linearizability import Operation, Register, find_violation
 from support.cluster import Cluster
+from support.etcd_faults import EtcdClients
 from support.waiting import wait_until
 
 KEYS = 3  # At a time. They change with each fault, which keeps the checker's search small.
@@ -119,7 +121,7 @@ class History:
         return value, revision
 
     def write(self, db, key, random):
-        value = next(self._values)
+        value = str(next(self._values))  # Text is the same to every kind of client.
         command, revision, result = ("write", value), None, None
         if random.random() < 0.4:
             old, revision = self.read(db, key, random)
@@ -167,6 +169,9 @@ class FaultRun:
         self._readers = [*self._pinned, cluster.client(timeout=1.0)]
         self._writers = [cluster.client(node, timeout=0.5) for node in cluster]
         self._writers += [cluster.client(timeout=timeout_s) for timeout_s in (0.3, 1.0, 5.0)]
+        self._etcd = EtcdClients([node.etcd for node in cluster if node.etcd])
+        self._readers += self._etcd.clients
+        self._writers += self._etcd.clients
 
     def round(self, kinds=Faults.KINDS, longest_s=1.5):
         """Each fault lasts up to `longest_s`, beyond the time that the cluster takes to go on."""
@@ -175,7 +180,7 @@ class FaultRun:
         work += [(history.write, db) for db in self._writers]
         stopping = threading.Event()
         self._keys = [f"{prefix}start"]
-        with ThreadPoolExecutor(len(work)) as pool:
+        with self._etcd.watching(prefix, self._judge), ThreadPoolExecutor(len(work)) as pool:
             clients = [
                 pool.submit(self._repeat, act, db, Random(self._random.random()), stopping)
                 for act, db in work
@@ -186,8 +191,8 @@ class FaultRun:
                     self._suffer(kind, history, self._random.uniform(0, longest_s))
             finally:
                 stopping.set()
-        for client in clients:
-            client.result()
+            for client in clients:
+                client.result()
         self._conclude(history, prefix)
 
     def _repeat(self, act, db, random, stopping):
@@ -228,6 +233,7 @@ class FaultRun:
         self.totals.update(
             rounds=1, calls=len(history.operations), saves=history.acknowledged, unknown=unknown
         )
+        self.totals |= self._etcd.totals
         self._report(f"linearizable so far: {dict(self.totals)}")
 
 
@@ -245,7 +251,7 @@ def main(seconds, size, seed):
     seed = Random().getrandbits(32) if seed is None else seed
     folder = Path(tempfile.mkdtemp(prefix="paxos-fault-run-"))
     click.echo(f"Seed {seed}. After a failure, the nodes' data and logs stay in {folder}")
-    with Cluster(folder, int(size), proxied=True) as cluster:
+    with Cluster(folder, int(size), proxied=True, etcd=True) as cluster:
         run = FaultRun(cluster.start(), seed, report=click.echo)
         deadline = time.monotonic() + seconds
         run.round()

@@ -17,7 +17,7 @@ from paxos.fronts.etcd.encoding import field, inner_header, key_value, stored
 from paxos.fronts.etcd.ranges import STEP_ITEMS, Reading, View, checked_span
 from paxos.fronts.etcd.spans import key_of
 from paxos.fronts.etcd.store import Store
-from paxos.fronts.etcd.tasks import Steps, drained
+from paxos.fronts.etcd.tasks import Steps
 from paxos.fronts.etcd.transactions import PUT, SUCCEEDED, Transaction, response
 from paxos.fronts.permissions import check_writer
 
@@ -72,7 +72,6 @@ class Kv:
 
     def _range(self, call: Call, request: pb.RangeRequest) -> Steps[bytes]:
         store, span = self._store, checked_span(call, request)
-        yield from drained(call)
         yield from store.cleared(request.serializable)
         with Reading(store, call) as reading:
             yield from reading.make_room(span)  # First, or the revision could grow old meanwhile.

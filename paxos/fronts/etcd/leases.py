@@ -65,10 +65,11 @@ class Leases:
         yield partial(store.writer.write, _NOTHING)
         with Reading(store, call) as reading:
             start = "" if request.keys else None
+            if request.keys:
+                yield from store.scans.take(call)
             while (found := _find(store, call, lease)) and start is not None:
                 *_, page, start = store.query(["session", session_of(lease), found[2], start])
                 keys += reading.kept([field(5, key.encode()) for key in page])
-                yield from store.scans.take(call)
                 yield None
         if not found:
             return self._header() + pb.LeaseTimeToLiveResponse(ID=lease, TTL=-1).SerializeToString()

@@ -99,6 +99,7 @@ class Reading:
 
     def __exit__(self, *_: object) -> None:
         self._store.scans.leave(self._call)
+        self._store.lookups.leave(self._call)
 
     def range(self, request: pb.RangeRequest, span: Span, view: View) -> Steps[list[bytes]]:
         """The parts of a RangeResponse, but for its header."""
@@ -128,8 +129,12 @@ class Reading:
         return kvs
 
     def make_room(self, span: Span) -> Steps[None]:
-        if not span.exact or self._size > limits.PAGE_BYTES:
-            yield from self._store.scans.take(self._call)
+        store, call = self._store, self._call
+        if span.exact and call not in store.scans:
+            yield from store.lookups.take(call)
+        else:
+            store.lookups.leave(call)
+            yield from store.scans.take(call)
 
     def _count(self, span: Span, view: View) -> Steps[int]:
         count = 0

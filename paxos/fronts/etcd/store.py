@@ -58,7 +58,8 @@ class Store(Reader):
         self.writer = Writer(group, group.machine, random)
         self.tasks = Tasks(group.clock, scheduler, self.fail)
         self.header = Headers(group).at
-        self.scans = Seats(limits.MAX_ETCD_SCANS)
+        # Apart, so that long ranges never hold up the reading of single keys.
+        self.scans, self.lookups = Seats(limits.MAX_ETCD_SCANS), Seats(limits.MAX_ETCD_SCANS)
         self._leaderless, self._looked_at = False, -inf
 
     @property

@@ -105,24 +105,23 @@ class Seats:
         self._seated: set[Call] = set()
         self._waiting: dict[Call, Done] = {}
 
+    def __contains__(self, call: Call) -> bool:
+        return call in self._seated
+
     def take(self, call: Call) -> Steps[None]:
-        """Whoever calls this must `leave` in the end, even if it was never seated."""
+        """A client that is behind gets none. The call must `leave`, even if never seated."""
         while call not in self._seated:
-            yield partial(self._join, call)
-            if call.backlogged:
-                self.leave(call)
-                yield from drained(call)
+            yield from drained(call)
+            if len(self._seated) < self._count:
+                self._seated.add(call)
+            else:
+                yield partial(self._waiting.__setitem__, call)
+                if call.backlogged:
+                    self.leave(call)
 
     def leave(self, call: Call) -> None:
         self._waiting.pop(call, None)
         self._seated.discard(call)
-        self._fill()
-
-    def _join(self, call: Call, done: Done) -> None:
-        self._waiting[call] = done
-        self._fill()
-
-    def _fill(self) -> None:
         while self._waiting and len(self._seated) < self._count:
             call = next(iter(self._waiting))
             self._seated.add(call)

@@ -9,7 +9,7 @@ from typing import Any
 
 from paxos import limits
 from paxos.documents.txn import holds
-from paxos.errors import Compacted, InvalidRequest
+from paxos.errors import Compacted, InvalidRequest, NotFound
 from paxos.fronts.etcd import errors
 from paxos.fronts.etcd import rpc_pb2 as pb
 from paxos.fronts.etcd.calls import Call, CallError, Code
@@ -17,7 +17,7 @@ from paxos.fronts.etcd.encoding import field, inner_header, session_of, stored
 from paxos.fronts.etcd.ranges import Reading, View, checked_span
 from paxos.fronts.etcd.spans import Span, key_of, span_of
 from paxos.fronts.etcd.store import Store
-from paxos.fronts.etcd.tasks import Steps, drained
+from paxos.fronts.etcd.tasks import Steps
 
 # By the numbers of Compare's enums.
 _RELATIONS = dict(enumerate(("=", ">", "<", "!=")))
@@ -54,11 +54,14 @@ class Transaction:
             if self._writes:
                 if request.ByteSize() > limits.MAX_ETCD_WRITE_BYTES:
                     raise CallError(*errors.TOO_LARGE)
-                revision, wrote, outcomes = yield from store.write(self._call, command)
-                yield from drained(self._call)
+                try:
+                    revision, wrote, outcomes = yield from store.write(self._call, command)
+                except NotFound:
+                    if alone and (lease := request.success[0].request_put.lease):
+                        store.query(["session", session_of(lease)])  # A Put reports this first.
+                    raise
                 self._view.at = revision - wrote
             else:
-                yield from drained(self._call)
                 revision = self._view.at = yield from store.cleared(self._serializable == {True})
                 outcomes = yield from self._decide(request)
             self._outcomes = iter(outcomes)

@@ -35,7 +35,8 @@ class Watching:
     """What all of a node's streams share."""
 
     watchers: int = 0
-    seats: Seats = Factory(lambda: Seats(limits.MAX_ETCD_SCANS))
+    pages: Seats = Factory(lambda: Seats(limits.MAX_ETCD_SCANS))
+    deletions: Seats = Factory(lambda: Seats(limits.MAX_ETCD_SCANS))  # Of more than a page.
 
 
 @define(eq=False)
@@ -195,8 +196,8 @@ class WatchStream(Stream, Reader):
             watcher = self._behind.popleft()
             if self._watchers.get(watcher.id) is not watcher:
                 continue
-            yield from drained(self.call)
             try:
+                yield from self._watching.pages.take(self.call)
                 yield from self._advance(watcher)
             except Compacted as error:
                 oldest = max(self.store.cut, (error.oldest or 0) + 1)
@@ -204,7 +205,8 @@ class WatchStream(Stream, Reader):
             except CallError as error:
                 self._cancel(watcher, cancel_reason=error.text)
             finally:
-                self._watching.seats.leave(self.call)
+                self._watching.pages.leave(self.call)
+                self._watching.deletions.leave(self.call)
             if self._behind or self.ready:
                 yield None
 
@@ -220,7 +222,8 @@ class WatchStream(Stream, Reader):
         events = yield from self._events(watcher, entries)
         size = sum(map(len, events))
         while events and type(query[_PLACE]) is not int:  # In the middle of a large deletion.
-            yield from self._watching.seats.take(self.call)
+            self._watching.pages.leave(self.call)
+            yield from self._watching.deletions.take(self.call)
             query[_PLACE], entries = store.query(query)
             events += (more := (yield from self._events(watcher, entries)))
             if (size := size + sum(map(len, more))) > (most := limits.MAX_ETCD_REPLY_BYTES):

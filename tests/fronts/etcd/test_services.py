@@ -1,0 +1,432 @@
+"""The services on simulated nodes. test_differential.py has the meaning of each option."""
+
+import json
+
+import pytest
+
+from paxos import limits
+from paxos.consensus.messages import Accepted, PreVote, Released
+from paxos.fronts.etcd import ranges
+from paxos.sim.cluster import ROOMY, Cluster
+from paxos.tls import Permit
+from support.etcd_client import HAS_LEADER, EtcdError, prefixed, put
+from support.etcd_sim import SimulatedEtcd
+
+ALL = {"key": b"\0", "range_end": b"\0"}
+DENIED = "PERMISSION_DENIED: etcdserver: permission denied"
+
+
+@pytest.fixture
+def cluster():
+    cluster = Cluster(3, tuning=ROOMY._replace(bulk_keys=20))
+    cluster.form()
+    return cluster
+
+
+@pytest.fixture
+def etcd(cluster):
+    """At a follower."""
+    return SimulatedEtcd(cluster, "b")
+
+
+def fill(etcd, count, prefix=b"k/", value=b"v"):
+    calls = [etcd.begin("Put", key=b"%s%04d" % (prefix, n), value=value) for n in range(count)]
+    return max(call.receive().header.revision for call in calls)
+
+
+def keys(reply):
+    return [kv.key for kv in reply.kvs]
+
+
+# Documents
+
+
+def test_both_interfaces_see_the_same_documents_and_revisions(cluster, etcd):
+    db = cluster.client()
+    assert etcd.Range(key=b"k").header.revision == 1  # 0 would mean "the latest".
+    for given, stored in (b"caf\xc3\xa9", "café"), (b"\xff", b"\xff"), (b"", ""):
+        revision = etcd.Put(key=b"k", value=given).header.revision
+        assert cluster.finish(db.read("k"))[1:3] == (stored, revision)
+    watch = etcd.watch(key=b"k")
+    for value in {"n": [1, None]}, list(range(9000)), 7:
+        revision = cluster.finish(db.save("k", value))
+        [kv], [event] = etcd.Range(key=b"k").kvs, watch.events(1)
+        assert (json.loads(kv.value), kv.mod_revision, event.kv) == (value, revision, kv)
+
+
+def test_a_structure_too_large_to_show_is_named(cluster, etcd, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_ETCD_STRUCTURE_BYTES", 100)
+    watch = etcd.watch(**ALL)
+    cluster.finish(cluster.client().save("big", ["x" * 100]))
+    with pytest.raises(EtcdError, match="FAILED_PRECONDITION: paxos: 'big' holds a structure"):
+        etcd.Range(**ALL)
+    assert "'big' holds a structure" in watch.receive().cancel_reason
+    assert keys(etcd.Range(**ALL, keys_only=True)) == [b"big"]
+
+
+@pytest.mark.parametrize(
+    ("key", "complaint"), [(b"\xff", "must be UTF-8"), (b"k" * 1025, "1 to 1024 UTF-8 bytes")]
+)
+def test_a_key_that_cannot_be_stored_is_refused_clearly(etcd, key, complaint):
+    for name in "Put", "Range", "DeleteRange":
+        with pytest.raises(EtcdError, match=f"INVALID_ARGUMENT: .*{complaint}"):
+            etcd.call(name, key=key)
+    assert complaint in etcd.watch(key=key).created.cancel_reason
+    etcd.Put(key=b"k" * 1024)
+    assert etcd.Range(key=b"k" * 2000, range_end=b"\xff" * 2000).count == 0
+    assert etcd.Range(key=b"k" * 1024, range_end=b"k" * 2000).count == 1
+
+
+def test_requests_and_replies_past_a_limit_are_refused(etcd, monkeypatch):
+    large = bytes(limits.MAX_ETCD_WRITE_BYTES)
+    for fields in {}, {"prev_kv": True}:
+        with pytest.raises(EtcdError, match="etcdserver: request is too large"):
+            etcd.Put(key=b"k", value=large, **fields)
+    deep = {}
+    for _ in range(limits.MAX_TXN_DEPTH):
+        deep = {"success": [{"request_txn": deep}]}
+    for request in deep, {"failure": [{"request_range": ALL}] * (limits.MAX_TXN_ITEMS + 1)}:
+        with pytest.raises(EtcdError, match="too many operations"):
+            etcd.Txn(**request)
+    fill(etcd, 30, value=bytes(100))
+    monkeypatch.setattr(limits, "MAX_ETCD_REPLY_BYTES", 1000)
+    for sort in "KEY", "MOD":
+        with pytest.raises(EtcdError, match="RESOURCE_EXHAUSTED"):
+            etcd.Range(**ALL, sort_target=sort)
+        assert etcd.Range(**ALL, sort_target=sort, limit=5).count == 30
+    with pytest.raises(EtcdError, match="applied at revision"):
+        etcd.DeleteRange(**ALL, prev_kv=True)
+    assert etcd.Range(**ALL).count == 0
+
+
+@pytest.mark.parametrize("sort", ["KEY", "CREATE"])
+def test_a_long_range_lets_writes_pass_and_keeps_to_one_revision(cluster, etcd, monkeypatch, sort):
+    revision = fill(etcd, 300)
+    monkeypatch.setattr(ranges, "STEP_ITEMS", 2)
+    life, key_value = etcd.host.life, ranges.key_value
+
+    def slowly(*arguments):
+        cluster.scheduler.now += 0.0005
+        return key_value(*arguments)
+
+    monkeypatch.setattr(ranges, "key_value", slowly)
+    scan = etcd.begin("Range", **ALL, sort_target=sort)
+    began = life.now()
+    etcd.DeleteRange(key=b"k/0299")
+    assert not scan.inbox and life.now() - began < 0.1
+    reply = scan.receive()
+    assert (len(reply.kvs), reply.header.revision) == (300, revision)
+
+
+def test_no_reply_is_built_for_a_client_that_is_behind(cluster, etcd):
+    fill(etcd, 1)
+    requests = [ALL, {"key": b"k/0000"}] * limits.MAX_ETCD_SCANS
+    calls = [etcd.begin("Range", backlogged=True, **request) for request in requests]
+    assert etcd.Range(**ALL).count == etcd.Range(key=b"k/0000", limit=1).count == 1
+    assert not any(call.inbox for call in calls)
+    for call in calls:
+        call.drain()
+        assert call.receive().count == 1
+
+
+def test_reads_stay_out_of_the_log_and_a_turns_writes_share_a_slot(etcd):
+    fill(etcd, 1)
+    executor = etcd.host.replica.executor
+    slot = executor.applied
+    compare = {"key": b"k/0000", "target": "VALUE", "value": b"v"}
+    assert etcd.Txn(compare=[compare], success=[{"request_range": ALL}]).succeeded
+    assert etcd.Range(**ALL).count == 1 and executor.applied == slot
+    fill(etcd, 200)
+    assert executor.applied == slot + 1
+
+
+# Faults
+
+
+def test_a_header_is_never_behind_a_write_that_another_node_acknowledged(cluster, etcd):
+    leader = SimulatedEtcd(cluster, "a")
+    fill(leader, 1)
+    cluster.mail.drop(Released, to="b")
+    revision = leader.Put(key=b"other").header.revision
+    assert etcd.Range(key=b"k", serializable=True).header.revision < revision
+    assert etcd.Range(key=b"k").header.revision == revision
+
+
+def test_a_write_in_flight_at_an_election_is_applied_once(cluster, etcd):
+    fill(etcd, 1)
+    cluster.mail.drop(Accepted, to="a")
+    calls = [etcd.begin("Put", key=b"k"), etcd.begin("Txn", success=[put(b"k"), put(b"j")])]
+    cluster.wait(lambda: etcd.host.paxos.acceptor.votes)
+    cluster["a"].kill()
+    assert len({call.receive().header.revision for call in calls}) == 2
+    cluster.run(3)
+    assert etcd.Range(key=b"k").kvs[0].version == 2
+
+
+def test_the_node_registers_again_once_its_record_has_gone(etcd, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(limits, "MAX_KEPT_RESULTS", 2)
+        fill(etcd, 3)
+        etcd.cluster.run(0.5)
+    fill(etcd, 3)
+    assert [kv.version for kv in etcd.Range(**ALL).kvs] == [2, 2, 2]
+
+
+def test_a_node_that_is_cut_off_fails_its_calls_and_ends_its_watches(cluster, etcd):
+    fill(etcd, 1)
+    plain, needy = etcd.watch(**ALL), etcd.watch(HAS_LEADER, **ALL)
+    cluster.isolate("b")
+    with pytest.raises(EtcdError, match="UNAVAILABLE: etcdserver: request timed out"):
+        etcd.Put(key=b"k")
+    with pytest.raises(EtcdError, match="UNAVAILABLE: paxos: try another node"):
+        plain.receive()
+    with pytest.raises(EtcdError, match="UNAVAILABLE: etcdserver: no leader"):
+        needy.receive()
+    for name in "Range", "Put":
+        with pytest.raises(EtcdError, match="try another node"):
+            etcd.call(name, key=b"k")
+    assert etcd.Range(**ALL, serializable=True).count == 1
+    assert etcd.Status().errors and not etcd.group.counts()["watchers"]
+    cluster.heal()
+    cluster.run(3)
+    assert etcd.Put(HAS_LEADER, key=b"k")
+
+
+def test_hasleader_fails_calls_and_streams_while_a_majority_has_no_leader(cluster, etcd):
+    fill(etcd, 1)
+    streams = [etcd.watch(HAS_LEADER, **ALL), etcd.stream("LeaseKeepAlive", HAS_LEADER)]
+    cluster.mail.drop(PreVote)
+    cluster["a"].kill()
+    for stream in streams:
+        with pytest.raises(EtcdError, match="no leader"):
+            stream.receive()
+    with pytest.raises(EtcdError, match="no leader"):
+        etcd.Range(HAS_LEADER, key=b"k", serializable=True)
+
+
+# Watches
+
+
+def test_progress_comes_at_once_on_a_quiet_store_and_never_before_an_event(cluster, etcd):
+    revision = fill(etcd, 2500)
+    watch = etcd.watch(**prefixed(b"quiet/"), start_revision=revision + 1)
+    watch.send(progress_request={})
+    reply = watch.receive(timeout=0.01)
+    assert (reply.watch_id, reply.header.revision) == (-1, revision)
+    watch.send(create_request={**ALL, "start_revision": 1})
+    watch.send(progress_request={})
+    assert watch.receive().created and len(watch.events(2500)) == 2500
+    reply = watch.receive(timeout=0.01)
+    assert (reply.watch_id, reply.header.revision) == (-1, revision)
+
+
+def test_a_watcher_that_starts_later_is_told_of_no_earlier_progress(cluster, etcd):
+    revision = fill(etcd, 1)
+    watch = etcd.watch(**ALL, start_revision=revision + 3, progress_notify=True)
+    watch.send(progress_request={})
+    cluster.run(3 * limits.ETCD_PROGRESS_S)
+    fill(etcd, 3)
+    assert [event.kv.mod_revision for event in watch.receive().events] == [revision + 3]
+
+
+def test_progress_notify_reaches_only_quiet_watchers_that_asked(cluster, etcd):
+    watch = etcd.watch(key=b"quiet")
+    watch.send(create_request={"key": b"quiet", "progress_notify": True})
+    asked = watch.receive().watch_id
+    revision = fill(etcd, 3)
+    reply = watch.receive()
+    assert (reply.watch_id, reply.header.revision) == (asked, revision) and not watch.inbox
+
+
+def test_compaction_is_exact(cluster, etcd):
+    fill(etcd, 3)
+    cut = etcd.DeleteRange(key=b"k/0001").header.revision
+    fill(etcd, 1)
+    etcd.Compact(revision=cut)
+    for _ in range(2):  # Before the history is dropped, and after.
+        assert etcd.Range(**ALL, revision=cut).count == 2
+        with pytest.raises(EtcdError, match="has been compacted"):
+            etcd.Range(**ALL, revision=cut - 1)
+        assert etcd.watch(**ALL, start_revision=cut).events(2)[0].kv.mod_revision == cut
+        reply = etcd.watch(key=b"quiet", start_revision=cut - 1).receive()
+        assert (reply.canceled, reply.compact_revision) == (True, cut)
+        cluster.run(5)
+
+
+def test_a_watcher_that_is_held_back_loses_nothing_or_is_told(cluster, etcd):
+    patient, late = etcd.watch(**ALL), etcd.watch(**ALL)
+    patient.far.backlogged = late.far.backlogged = True
+    fill(etcd, 50)
+    revision = fill(etcd, 50)
+    assert not patient.inbox
+    patient.drain()
+    assert len(patient.events(100)) == 100
+    etcd.Compact(revision=fill(etcd, 1))
+    cluster.run(5)
+    late.drain()
+    assert late.receive().compact_revision == revision + 1
+
+
+def test_one_revision_is_one_reply_or_a_run_of_fragments(etcd, monkeypatch):
+    fill(etcd, 100, value=bytes(100))
+    monkeypatch.setattr(limits, "PAGE_ITEMS", 7)
+    monkeypatch.setattr(limits, "MAX_ETCD_WRITE_BYTES", 2000)
+    whole, split = (etcd.watch(**ALL, prev_kv=True, fragment=each) for each in (False, True))
+    assert etcd.DeleteRange(**ALL).deleted == 100
+    events = list(whole.receive().events)
+    assert [len(event.prev_kv.value) for event in events] == [100] * 100
+    replies = [split.receive()]
+    while replies[-1].fragment:
+        replies.append(split.receive())
+    assert len(replies) > 5 and [event for each in replies for event in each.events] == events
+
+
+def test_watchers_are_limited_freed_and_not_asked_about_other_keys(cluster, etcd, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_ETCD_WATCHERS", 2)
+    watches = [etcd.watch(key=b"one"), etcd.watch(**prefixed(b"some/"))]
+    assert "limit of 2" in etcd.watch(key=b"k").created.cancel_reason
+    cluster.run(0.01)
+    polls = list(etcd.group._polls._polls)
+    fill(etcd, 10)
+    assert len(polls) == 2 and list(etcd.group._polls._polls) == polls
+    watches[0].close()
+    watches[1].send(cancel_request={"watch_id": 0})
+    assert watches[1].receive().canceled and not etcd.group.counts()["watchers"]
+    assert not any(etcd.watch(key=b"k").created.canceled for _ in range(2))
+
+
+# Leases
+
+
+def test_a_lease_counts_down_is_renewed_and_takes_its_keys_at_one_revision(cluster, etcd):
+    granted = etcd.LeaseGrant(TTL=10)
+    assert etcd.LeaseGrant(TTL=0).TTL == 2
+    etcd.Txn(success=[put(b"k%d" % n, lease=granted.ID) for n in range(50)])
+    watch = etcd.watch(**ALL)
+    cluster.run(6.5)
+    assert etcd.LeaseTimeToLive(ID=granted.ID).TTL == 3
+    renewals = etcd.stream("LeaseKeepAlive")
+    for lease in granted.ID, 5, 0, granted.ID:
+        renewals.send(ID=lease)
+    renewals.end()
+    assert [renewals.receive().TTL for _ in range(4)] == [10, 0, 0, 10]
+    assert renewals.receive() is None
+    cluster.run(9.5)
+    assert len(etcd.LeaseTimeToLive(ID=granted.ID, keys=True).keys) == 50
+    assert len(watch.receive(timeout=1).events) == 50
+    assert etcd.LeaseTimeToLive(ID=granted.ID).TTL == -1
+
+
+# Permissions
+
+
+def inside_else(operation):
+    return {"success": [put(b"a/k")], "failure": [{"request_txn": {"failure": [operation]}}]}
+
+
+def test_a_prefix_holds_on_every_range_and_branch(etcd):
+    confined = etcd.as_role(Permit("writer", "a/"))
+    for span in prefixed(b"a/"), {"key": b"a/x", "range_end": b"a0"}, {"key": b"a/k"}:
+        assert confined.Txn(**inside_else({"request_delete_range": span})).succeeded
+        assert not confined.watch(**span).created.canceled
+    outside = [ALL, {"key": b"a"}, {"key": b"a/", "range_end": b"\0"}, prefixed(b"a")]
+    outside += [{"key": b"a/", "range_end": b"a0\0"}, {"key": b"a.", "range_end": b"a/z"}]
+    for span in outside:
+        calls = [("Range", span), ("DeleteRange", span), ("Txn", {"compare": [span]})]
+        calls += [("Txn", inside_else({f"request_{v}": span})) for v in ("range", "delete_range")]
+        for name, request in calls:
+            with pytest.raises(EtcdError, match=DENIED):
+                confined.call(name, **request)
+        assert "permission denied" in confined.watch(**span).created.cancel_reason
+    others = {"Put": {"key": b"b"}, "Txn": inside_else(put(b"b")), "Compact": {"revision": 1}}
+    for name, request in (*others.items(), ("Hash", {}), ("HashKV", {})):
+        with pytest.raises(EtcdError, match=DENIED):
+            confined.call(name, **request)
+    assert [(kv.key, kv.version) for kv in etcd.Range(**ALL).kvs] == [(b"a/k", 3)]
+
+
+def assert_no_renewal(etcd, lease):
+    renewals = etcd.stream("LeaseKeepAlive")
+    renewals.send(ID=lease)
+    with pytest.raises(EtcdError, match=DENIED):
+        renewals.receive()
+
+
+def test_a_reader_changes_nothing(etcd):
+    reader, lease = etcd.as_role(Permit("reader")), etcd.LeaseGrant(TTL=60).ID
+    assert reader.Txn(success=[{"request_range": ALL}]).succeeded
+    assert reader.LeaseTimeToLive(ID=lease).grantedTTL == 60
+    for name, request in [
+        ("Put", {"key": b"k"}),
+        ("Put", {"key": b"k", "lease": lease}),
+        ("DeleteRange", ALL),
+        ("Txn", {"failure": [put(b"k")]}),
+        ("LeaseGrant", {}),
+        ("LeaseRevoke", {"ID": lease}),
+        ("Compact", {"revision": 1}),
+    ]:
+        with pytest.raises(EtcdError, match=DENIED):
+            reader.call(name, **request)
+    assert_no_renewal(reader, lease)
+
+
+def test_a_lease_belongs_to_the_prefix_that_granted_it(etcd):
+    own, other = (etcd.as_role(Permit("writer", prefix)) for prefix in ("a/", "b/"))
+    lease, wide = own.LeaseGrant(TTL=60).ID, etcd.LeaseGrant(TTL=60).ID
+    own.Put(key=b"a/k", lease=lease)
+    for foreign in lease, wide:
+        for name in "LeaseRevoke", "LeaseTimeToLive":
+            with pytest.raises(EtcdError, match=DENIED):
+                other.call(name, ID=foreign)
+        with pytest.raises(EtcdError, match=DENIED):
+            other.Put(key=b"b/k", lease=foreign)
+        assert_no_renewal(other, foreign)
+    with pytest.raises(EtcdError, match=DENIED):  # Or `own` could delete it, by revoking.
+        etcd.Put(key=b"b/k", lease=lease)
+    assert [len(each.LeaseLeases().leases) for each in (other, own, etcd)] == [0, 1, 2]
+    etcd.LeaseRevoke(ID=lease)
+    assert etcd.Range(**ALL).count == 0
+
+
+# The cluster
+
+
+def test_members_status_and_hashes_are_the_clusters_own(cluster, etcd):
+    first, other = fill(etcd, 5), SimulatedEtcd(cluster, "c")
+    members = {member.name: member for member in etcd.MemberList(linearizable=True).members}
+    status = etcd.Status()
+    assert (status.leader, status.header.member_id) == (members["a"].ID, members["b"].ID)
+    assert status.raftTerm == status.header.raft_term > 0 and not status.errors
+    assert list(members["c"].clientURLs) == [f"http://{cluster['c'].identity}"]
+    before = etcd.Hash().hash
+    etcd.Put(key=b"k/0001", value=b"w")
+    assert other.HashKV(revision=first).hash == before != other.Hash().hash == etcd.HashKV().hash
+
+
+def test_alarms_follow_the_disks_and_cannot_be_set(cluster, etcd):
+    assert not etcd.Alarm().alarms and not etcd.Alarm(action="DEACTIVATE", alarm="NOSPACE").alarms
+    with pytest.raises(EtcdError, match="UNIMPLEMENTED"):
+        etcd.Alarm(action="ACTIVATE", alarm="NOSPACE")
+    fill(etcd, 1)
+    etcd.host.folder.disk.free = 0
+    cluster.wait(lambda: etcd.group.space_gate)
+    [alarm] = etcd.Alarm().alarms
+    assert alarm.memberID == etcd.Status().header.member_id
+    with pytest.raises(EtcdError, match="UNIMPLEMENTED"):
+        etcd.Alarm(action="DEACTIVATE", alarm="NOSPACE", memberID=alarm.memberID)
+    with pytest.raises(EtcdError, match=r"RESOURCE_EXHAUSTED: .* database space exceeded"):
+        etcd.Put(key=b"k")
+    assert etcd.DeleteRange(**ALL).deleted == 1
+
+
+@pytest.mark.parametrize(
+    ("path", "advice"),
+    [
+        ("/etcdserverpb.Maintenance/Snapshot", "paxos backup"),
+        ("/v3/cluster/member/remove", "paxos remove"),
+        ("/etcdserverpb.Auth/Authenticate", "paxos certs"),
+        ("/what", "docs/etcd.md"),
+    ],
+)
+def test_other_calls_name_our_way(etcd, path, advice):
+    assert advice in etcd.services.unimplemented(path)
