@@ -8,6 +8,17 @@
                one: a watch that replays them, that key's history, and a listing as of halfway
   list         over --documents of 1 KiB: all, a prefix, and a selector that matches 100
 
+These are timed at two sizes, --documents and a tenth of it, each on a new cluster. Where they can,
+they go through Python, the command line (whose times include starting Python) and HTTP.
+
+  ttl            saves with a time to live, beside plain ones
+  expiry         from one deadline that all the documents share, until the last is gone
+  ranges         count; a short listing in reverse; all the keys; a listing after deletions
+  delete-prefix  of all the documents
+  increment      one counter and 16 processes, beside plain saves; a tenth as many calls
+  mirror, queue  starting a mirror and following a save; putting and taking jobs
+  crowds         saves for --seconds, while --crowd, or a tenth as many, wait for something else
+
 Each checks its answer.
 """
 
@@ -22,11 +33,14 @@ from functools import partial
 from time import perf_counter
 
 import report
+import sizes
+from crowds import crowds
 from rig import Rig, cluster, key
+from ways import Row, Ways, expect
 
 from paxos import AsyncClient, Document
 from paxos.bench.load import VALUE_BYTES
-from paxos.limits import DEFAULT_HISTORY_VERSIONS
+from paxos.limits import DEFAULT_HISTORY_VERSIONS, LONG_POLL_S
 
 Timings = Iterator[tuple[str, list[float]]]  # what was measured, and each time in seconds
 
@@ -40,11 +54,6 @@ LINES: dict[str, Callable[[int], str]] = {
     "identical lines": lambda number: "all alike",
     "short lines of three kinds": lambda number: random.choice(["", "}", "end"]),
 }
-
-
-def expect(found: object, wanted: object, what: str) -> None:
-    if found != wanted:
-        raise report.BenchError(f"wrong answer: {what}")
 
 
 def watch(rig: Rig, arguments: argparse.Namespace) -> Timings:
@@ -206,15 +215,46 @@ FEATURES = {
     "past": past,
     "list": listing,
 }
+SIZED: dict[str, Callable[..., Iterator[Row]]] = {
+    "ttl": sizes.ttl,
+    "expiry": sizes.expiry,
+    "ranges": sizes.ranges,
+    "delete-prefix": sizes.delete_prefix,
+    "increment": sizes.increment,
+    "mirror": sizes.mirror,
+    "queue": sizes.queue,
+    "crowds": crowds,
+}
 
 
 def main(arguments: argparse.Namespace) -> None:
-    with cluster() as rig:
-        report.heading("Feature", "Median, ms", "Slowest, ms", "Tries")
-        for feature in arguments.names:
-            for name, times_s in FEATURES[feature](rig, arguments):
-                ranks = (report.percentile_ms(times_s, percent) for percent in (50, 100))
-                report.row(name, *ranks, len(times_s))
+    if chosen := [name for name in arguments.names if name in FEATURES]:
+        with cluster() as rig:
+            report.heading("Feature", "Median, ms", "Slowest, ms", "Tries")
+            for feature in chosen:
+                for name, times_s in FEATURES[feature](rig, arguments):
+                    ranks = (report.percentile_ms(times_s, percent) for percent in (50, 100))
+                    report.row(name, *ranks, len(times_s))
+    if chosen := [name for name in arguments.names if name in SIZED]:
+        measures = "Time, ms", "A second", "Slowest other write, ms", "Elections"
+        report.heading("Feature", "Size", "Through", *measures)
+        for feature in chosen:
+            at_two_sizes(feature, arguments)
+
+
+def at_two_sizes(feature: str, arguments: argparse.Namespace) -> None:
+    measure, large = SIZED[feature], arguments.documents
+    if feature == "crowds":
+        measure, large = partial(measure, for_s=arguments.seconds), arguments.crowd
+    for size in max(1, large // 10), large:
+        with cluster(http=True) as rig:
+            ways, elections = Ways(rig, arguments.repeats), rig.elections()
+            with ways.db:
+                for row in measure(ways, size):
+                    before, elections = elections, rig.elections()
+                    time_ms, other_ms = (s and s * 1000 for s in (row.time_s, row.bystander_s))
+                    cells = time_ms, row.per_s, other_ms, elections - before
+                    report.row(row.name, size, row.through, *cells)
 
 
 if __name__ == "__main__":
@@ -222,4 +262,8 @@ if __name__ == "__main__":
     parser.add_argument("--documents", type=report.positive(int), default=100_000, help="(100000)")
     parser.add_argument("--watchers", type=report.positive(int), default=1000, help="(1000)")
     parser.add_argument("--repeats", type=report.positive(int), default=20, help="(20)")
-    report.run(main, parser, FEATURES)
+    parser.add_argument("--crowd", type=report.positive(int), default=10_000, help="(10000)")
+    parser.add_argument(
+        "--seconds", type=report.positive(float), default=LONG_POLL_S, help="(5: one long poll)"
+    )
+    report.run(main, parser, [*FEATURES, *SIZED])
