@@ -20,6 +20,7 @@ from paxos.errors import InvalidRequest, NotFound, OutcomeUnknown, PaxosError, U
 __all__ = ["Document", "Documents", "Record", "decode_value", "encode_value"]
 
 _NO_DEFAULT: Any = object()
+_PLAIN = (None,) * 7
 
 
 class Record(NamedTuple):
@@ -58,7 +59,7 @@ class Documents(Ranges, Watches):
         """
         encoded = self._codec.encode(value)
         revision: int
-        if None is if_revision is base is merge is ttl is labels is session is fence:
+        if (if_revision, base, merge, ttl, labels, session, fence) == _PLAIN:
             revision = yield Write(("save", key, encoded))
             return revision
         options = given(fence, session, labels=labels, if_revision=if_revision, ttl=ttl)

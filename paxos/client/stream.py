@@ -8,7 +8,9 @@ import math
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
+from copy import copy
 from functools import partial
+from itertools import chain
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from paxos.client.operation import (
@@ -55,6 +57,10 @@ class Stream(Generic[T]):
                 # One statement with no call in it, so no signal can part items from their place.
                 self._items, self._place, self._over = items, place, place is None
                 self._steps = steps
+
+    def _in_hand(self) -> Iterator[T]:
+        """The items that have come and have not been taken. Looking does not take them."""
+        return copy(self._items)
 
     def _ended(self) -> None:
         """The consumer is being told that nothing follows."""
@@ -149,6 +155,9 @@ class AsyncStream(Stream[T]):
         self._gathered.clear()
         if self._fetch is not None:
             self._fetch.cancel()
+
+    def _in_hand(self) -> Iterator[T]:
+        return chain(self._gathered, super()._in_hand())
 
     def _rest(self) -> Steps[list[T]]:
         while True:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
-from copy import copy
-from itertools import chain, pairwise
+from collections.abc import Callable
+from itertools import pairwise
 from typing import Any, NamedTuple, ParamSpec, Self, overload
 
 from paxos.client.edits import LONGEST_PAUSE_S
@@ -88,7 +87,6 @@ class _Watching(Stream[Document]):
 
     _place: Place | None
     _resumes = True
-    _gathered: Iterable[Document] = ()
     _closed_at: int | None = None
 
     @property
@@ -100,7 +98,7 @@ class _Watching(Stream[Document]):
         if self._closing.is_set:
             return self._closed_at
         place = self._place
-        for waiting in chain(self._gathered, copy(self._items)):
+        for waiting in self._in_hand():
             return waiting.revision - 1
         return place.revision if place else None
 
@@ -133,7 +131,7 @@ class _watch(stream[P, Document]):
 
     kinds = Watch, AsyncWatch
 
-    @overload  # type: ignore[override]
+    @overload
     def __get__(self, runner: None, _: type) -> Self: ...
     @overload
     def __get__(self, runner: BlockingRunner, _: type) -> Callable[P, Watch]: ...

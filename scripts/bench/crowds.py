@@ -18,14 +18,14 @@ from paxos.bench.scratch import wait_until
 CONNECTIONS = 30
 WRITTEN_KEYS = 1000
 PARKED_SHARE = 0.95  # the rest are between one long poll and the next
-LOCK = "crowd/lock"
+LOCK = "crowd/lock/{size}"  # the waiters of the last size are still in that one's queue
 
 # What each member of a crowd awaits. The selectors' prefix is the one that is being written.
-KINDS: dict[str, Callable[[AsyncClient, int], Awaitable[object]]] = {
-    "watchers of a key": lambda db, n: anext(db.watch(f"crowd/idle/{n}", exact=True)),
-    "watchers of a prefix": lambda db, n: anext(db.watch(f"crowd/idle/{n}/")),
-    "watchers of a selector": lambda db, n: anext(db.watch("crowd/", selector=f"team=t{n}")),
-    "waiters for a lock": lambda db, n: db.lock(LOCK, ttl=HOUR_S).acquire(),
+KINDS: dict[str, Callable[[AsyncClient, int, int], Awaitable[object]]] = {
+    "watchers of a key": lambda db, n, _: anext(db.watch(f"crowd/idle/{n}", exact=True)),
+    "watchers of a prefix": lambda db, n, _: anext(db.watch(f"crowd/idle/{n}/")),
+    "watchers of a selector": lambda db, n, _: anext(db.watch("crowd/", selector=f"team=t{n}")),
+    "waiters for a lock": lambda db, n, size: db.lock(LOCK.format(size=size), ttl=HOUR_S).acquire(),
 }
 
 
@@ -35,7 +35,7 @@ def _wait(addresses: list[str], kind: str, size: int) -> None:
     async def run() -> None:
         nodes = itertools.islice(itertools.cycle(addresses), CONNECTIONS)
         clients = itertools.cycle([AsyncClient(node, timeout=PATIENCE_S) for node in nodes])
-        crowd = [asyncio.ensure_future(KINDS[kind](next(clients), n)) for n in range(size)]
+        crowd = [asyncio.ensure_future(KINDS[kind](next(clients), n, size)) for n in range(size)]
         await next(asyncio.as_completed(crowd))
 
     asyncio.run(run())
@@ -64,7 +64,7 @@ def _writes(ways: Ways, name: str, for_s: float) -> Row:
 def crowds(ways: Ways, size: int, for_s: float) -> Iterator[Row]:
     rig = ways.rig
     yield _writes(ways, "saves with nobody waiting", for_s)
-    with ways.db.lock(LOCK, ttl=HOUR_S):
+    with ways.db.lock(LOCK.format(size=size), ttl=HOUR_S):
         for kind in KINDS:
             arguments = [node.address for node in rig.daemons], kind, size
             crowd = multiprocessing.get_context("spawn").Process(target=_wait, args=arguments)

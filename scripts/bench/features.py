@@ -8,7 +8,7 @@
                one: a watch that replays them, that key's history, and a listing as of halfway
   list         over --documents of 1 KiB: all, a prefix, and a selector that matches 100
 
-These are timed at two sizes, --documents and a tenth of it, each on a new cluster. Where they can,
+These are timed at two sizes: a tenth of --documents, and then all. Where they can,
 they go through Python, the command line (whose times include starting Python) and HTTP.
 
   ttl            saves with a time to live, beside plain ones
@@ -246,10 +246,10 @@ def at_two_sizes(feature: str, arguments: argparse.Namespace) -> None:
     measure, large = SIZED[feature], arguments.documents
     if feature == "crowds":
         measure, large = partial(measure, for_s=arguments.seconds), arguments.crowd
-    for size in max(1, large // 10), large:
-        with cluster(http=True) as rig:
-            ways, elections = Ways(rig, arguments.repeats), rig.elections()
-            with ways.db:
+    with cluster(http=True) as rig:
+        ways, elections = Ways(rig, arguments.repeats), rig.elections()
+        with ways.db:
+            for size in large // 10 or 1, large:
                 for row in measure(ways, size):
                     before, elections = elections, rig.elections()
                     time_ms, other_ms = (s and s * 1000 for s in (row.time_s, row.bystander_s))

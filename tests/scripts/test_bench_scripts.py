@@ -46,6 +46,14 @@ def test_features():
     assert rows[-1]["Feature"] == "selector: 100 of 150 documents"
 
 
+def test_features_at_two_sizes():
+    rows = table("features", "delete-prefix crowds --documents 30 --crowd 10 --seconds 0.05")
+    assert [(row["Size"], row["Through"]) for row in rows[:6]] == [
+        (size, through) for size in ("3", "30") for through in ("Python", "command line", "HTTP")
+    ]
+    assert len(rows) == 16 and all(number(row["A second"]) > 0 for row in rows)
+
+
 def test_wide():
     rows = table("wide", "slow-sync --keys 10 --seconds 0.1")
     assert [row["Interface"] for row in rows] == ["Client", "AsyncClient"]
