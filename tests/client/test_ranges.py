@@ -9,6 +9,7 @@ import pytest
 from paxos import Forbidden, InvalidRequest, LockLost, NotFound, OutcomeUnknown, Unavailable
 from paxos.client.documents import Documents
 from support.cluster import Cluster, run_cli
+from support.pages import blocks
 from support.waiting import wait_until
 
 KEYS = [f"many/{n:04}" for n in range(2500)]
@@ -24,6 +25,11 @@ def fill(db, keys):
         some = keys[at : at + 500]
         odd = {key: {"odd": "yes"} for key in some[1::2]}
         db.transact(save={key: key for key in some}, labels=odd)
+
+
+def test_the_examples_run_as_written(db):
+    exec("\n".join(blocks("docs/keys.md", "python")), {"db": db})
+    assert db.read("requests/ada").expires_at
 
 
 def test_every_option_holds_across_pages(db):
