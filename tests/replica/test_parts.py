@@ -42,7 +42,7 @@ BATCH = msgpack.packb(Batch(1.0, [mark(b"token")], 0.0))
 def node():
     """Node a: a real participant, log and executor. What it sends is in `sent`."""
     time, folder, sent = Clock(), Folder(), []
-    clock = SimpleNamespace(now=time.seconds, call_later=time.callLater)
+    clock = SimpleNamespace(now=time.seconds, date=time.seconds, call_later=time.callLater)
     peers = Mock(send=lambda to, message: sent.append(("".join(to), message)))
     turn = Turn("a", clock, peers, None)
     log = AcceptorLog(folder.disk, InlineWorker(), clock, b"a", 0)
