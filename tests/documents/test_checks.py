@@ -118,7 +118,8 @@ def test_whatever_passes_the_checks_can_be_applied_or_answered(store):
     @given(ARGUMENTS, ARGUMENTS)
     def run(one, other):
         for verb in verbs:
-            for start in ([], ["k"], ["k", NIL], ["k", 1], [1], [{}], [{}, []], ["k", [NIL]]):
+            starts = [], ["k"], ["k", NIL], ["k", 1], [1], [{}], [{}, []], ["k", [NIL]], [[]]
+            for start in starts:
                 for rest in ([], [one], [one, other]):
                     attempt([verb, *start, *rest])
 

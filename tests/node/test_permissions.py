@@ -51,6 +51,9 @@ def commands(key):
         ["claim", key, [1, "app/"]],
         ["claim", "app/q", [1, key]],
         ["finish", key, 1],
+        ["txn", [[key, "version", "=", 0]], [], []],
+        ["txn", [], [], [["txn", [], [["delete", [key, {}]]], []]]],
+        ["txn", [], [["save", "app/k", V, {"session": [1, key]}]], []],
     ]
 
 
