@@ -2,6 +2,7 @@
 
 # mypy: allow-untyped-calls
 
+import json
 import re
 from collections import deque
 from collections.abc import Callable
@@ -16,7 +17,7 @@ from paxos.errors import InvalidRequest
 from paxos.fronts.etcd import transcoding
 from paxos.fronts.etcd.calls import API_VERSION, Call, CallError, Code, Method
 from paxos.fronts.etcd.hub import Hub, too_many_calls
-from paxos.fronts.web.channel import JSON, HungUp, Refusal, Request, to_json
+from paxos.fronts.web.channel import JSON, HungUp, Refusal, Request
 from paxos.fronts.web.origins import Origin
 from paxos.host import Worker
 from paxos.tls import Permit, TLSError, permit_of
@@ -83,12 +84,12 @@ class Gateway:
         if path == "/version":
             request.require_method("GET", "HEAD")
             series = API_VERSION.rpartition(".")[0]
-            await request.reply_json({"etcdserver": API_VERSION, "etcdcluster": f"{series}.0"})
+            await request.reply(_compact({"etcdserver": API_VERSION, "etcdcluster": f"{series}.0"}))
         elif path == "/health":
             request.require_method("GET", "HEAD")
             trouble = self._trouble()
             health = {"health": "false" if trouble else "true", "reason": trouble or ""}
-            await request.reply_json(health, 503 if trouble else 200)
+            await request.reply(_compact(health), JSON, 503 if trouble else 200)
         elif not path.startswith("/v3/"):
             raise Refusal(404, "this port has only /v3/..., /version and /health")
         elif method := self._hub.json_methods.get(path):
@@ -267,6 +268,11 @@ def _timed(hub: Hub, job: Callable[[], T]) -> T:
         hub.scheduler.spend(hub.clock.now() - began)
 
 
+def _compact(value: object) -> bytes:
+    """With no spaces, since scripts look for such text as `"health":"true"`."""
+    return json.dumps(value, separators=(",", ":")).encode()
+
+
 def _write_chunk(request: Request, message: bytes) -> None:
     """Clients take each chunk for one message."""
     request.set_headers({"Content-Type": JSON})
@@ -278,7 +284,7 @@ def _end_stream(request: Request, code: Code, text: str) -> None:
     if not request.startedWriting:
         request.setResponseCode(status.value)
     error = {"grpc_code": code, "http_code": status, "message": text, "http_status": status.phrase}
-    _write_chunk(request, to_json({"error": error}) + b"\n")
+    _write_chunk(request, _compact({"error": error}) + b"\n")
 
 
 async def _reply_error(request: Request, code: Code, text: str, status: int = 0) -> None:
@@ -286,4 +292,4 @@ async def _reply_error(request: Request, code: Code, text: str, status: int = 0)
         _end_stream(request, code, text)
     else:
         error = {"error": text, "code": code, "message": text}
-        await request.reply_json(error, status or _STATUS.get(code, 500))
+        await request.reply(_compact(error), JSON, status or _STATUS.get(code, 500))

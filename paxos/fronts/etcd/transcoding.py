@@ -73,7 +73,8 @@ def _fill(message: Any, fields: Any, name: str, depth: int) -> None:
 def _scalar(field: Any, value: Any) -> Any:
     if field.type == Field.TYPE_BYTES:
         try:
-            return b64decode(value.replace("\n", ""), b"-_", validate=True)
+            text = value.replace("\n", "")
+            return b64decode(text + "=" * (-len(text) % 4), b"-_", validate=True)
         except (ValueError, AttributeError):
             raise ValueError(f"{field.name} must be base64") from None
     if field.type in (Field.TYPE_BOOL, Field.TYPE_STRING):
@@ -81,7 +82,8 @@ def _scalar(field: Any, value: Any) -> Any:
         if not isinstance(value, bool if is_flag else str):
             raise ValueError(f"{field.name} must be {'true or false' if is_flag else 'a string'}")
         return value
-    if type(value) is int or (isinstance(value, str) and _WHOLE.fullmatch(value)):
+    is_exact = isinstance(value, float) and value.is_integer() and abs(value) < 2**53
+    if is_exact or type(value) is int or (isinstance(value, str) and _WHOLE.fullmatch(value)):
         return int(value)
     if field.enum_type is None:
         raise ValueError(f"{field.name} must be a whole number")

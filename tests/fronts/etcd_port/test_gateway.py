@@ -14,7 +14,7 @@ from support.etcd_port import Rig, Socket
 
 TXN = {
     "compare": [{"key": "YQ==", "target": "MOD", "result": 1, "mod_revision": "9007199254740993"}],
-    "success": [{"requestPut": {"key": "-_8=", "lease": -5, "prev_kv": True, "value": None}}],
+    "success": [{"requestPut": {"key": "-_8", "lease": -5.0, "prev_kv": True, "value": None}}],
     "failure": [{"request_txn": {"success": [{"request_range": {}}]}}],
     "retry": {"unknown": ["ignored"]},
 }
@@ -96,6 +96,7 @@ def test_version_health_and_other_paths(rig):
         return status, json.loads(body)
 
     assert get("/version") == (200, {"etcdserver": "3.5.13", "etcdcluster": "3.5.0"})
+    assert Socket(rig).http("/health", method="GET")[1] == b'{"health":"true","reason":""}'
     assert get("/health?serializable=true") == (200, {"health": "true", "reason": ""})
     rig.trouble = "no leader"
     assert get("/health") == (503, {"health": "false", "reason": "no leader"})
