@@ -13,11 +13,11 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 from paxos.archive.backlog import Backlog
-from paxos.archive.checkpoints import prune, take_checkpoint
+from paxos.archive.checkpoints import prune, sound, take_checkpoint
 from paxos.archive.file import ArchiveError
 from paxos.archive.follower import Follower
 from paxos.archive.moments import describe
-from paxos.archive.objects import Archive, Checkpoint, Foreign, Label, Unusable, slot_of
+from paxos.archive.objects import Archive, Foreign, Label, slot_of
 from paxos.archive.store import StoreRefusal
 from paxos.archive.writer import Say, Writer, claim
 from paxos.client.blocking import Client
@@ -30,11 +30,12 @@ T = TypeVar("T")
 # A write waits for at most these two, and then for the store.
 POLL_S = 0.25
 GATHER_S = 0.75
+SLOW_S = 1.0  # A wait this long is reported as a trouble.
 RETRY_S = 0.25
 LONGEST_RETRY_S = 60.0  # for a checkpoint, since each try is work for a node
 KEEP_LOG_S, IDLE_KEEP_LOG_S = 1.0, 10.0
 # A checkpoint is also due once the log since the last is this large, and twice that one's size.
-CHECKPOINT_LOG_BYTES = 256 * MIB
+LOG_BYTES = 256 * MIB
 
 Errors = tuple[type[PaxosError], ...]
 _SETTINGS: Errors = (ArchiveError, StoreRefusal, Forbidden, InvalidRequest)
@@ -68,7 +69,8 @@ class Archiver:
         self._nodes = [connect([address]) for address in addresses]
         self._backlog = Backlog()
         self._writer: Writer | None = None
-        self._troubles: dict[str, str] = {}
+        self._troubles: dict[str, str] = {}  # By part: the cluster, the store or the checkpoint.
+        self._busy_since: dict[str, float] = {}
         self._error: Exception | None = None
         self._stopping, self._ended = threading.Event(), threading.Event()
 
@@ -93,11 +95,19 @@ class Archiver:
             client.close()
 
     def report(self) -> Report:
-        writer, troubles = self._writer, list(self._troubles.copy().values())
+        writer, now = self._writer, time.monotonic()
+        waits = {
+            part: f"no answer for {now - since:.0f} s"
+            for part, since in self._busy_since.copy().items()
+            if now - since > SLOW_S and part != "checkpoint"
+        }
+        if writer and not writer.head.restorable:
+            waits["checkpoint"] = "none leads into the log yet"
+        troubles = [f"{part}: {text}" for part, text in (waits | self._troubles).items()]
         if writer is None:
             return Report(None, None, troubles)
         at = writer.complete_at
-        return Report(writer.head.slot, None if at is None else time.monotonic() - at, troubles)
+        return Report(writer.head.slot, None if at is None else max(0.0, now - at), troubles)
 
     def _spawn(self, work: Callable[[], object]) -> None:
         def guarded() -> None:
@@ -133,6 +143,8 @@ class Archiver:
             if page.values != []:  # So the first write after a lull is stored at once.
                 taken_at = time.monotonic()
             self._insist("store", partial(writer.add, page))
+        while not (writer.head.restorable or self._error or self._ended.wait(POLL_S)):
+            pass  # The log is of no use until the checkpoint that is under way has been stored.
         self._insist("store", writer.finish)
         self._ended.set()
 
@@ -150,25 +162,23 @@ class Archiver:
         self._backlog.close()
 
     def _take_checkpoints(self, writer: Writer) -> None:
-        name, taken_at, size_bytes, log_bytes = "", 0.0, 0, 0
-        while not self._stopping.is_set() and not self._ended.is_set():
+        name, newest, due_at, due_bytes = "", None, 0.0, 0
+        while not self._ended.is_set():
             head = writer.head
             if head.checkpoint != name:  # Perhaps another archiver's.
-                name, log_bytes = head.checkpoint, writer.stored_bytes
-                taken_at, size_bytes = self._insist("checkpoint", partial(self._age_and_size, name))
-            late = time.monotonic() - taken_at > self._checkpoint_s
-            large = writer.stored_bytes - log_bytes > max(CHECKPOINT_LOG_BYTES, 2 * size_bytes)
-            if not head.restorable or (head.slot > slot_of(name) and (late or large)):
+                name = head.checkpoint
+                if newest := self._insist("checkpoint", partial(sound, self._archive, name)):
+                    age_s = max(0.0, time.time() - newest.taken_at)
+                    due_at = time.monotonic() + self._checkpoint_s - age_s
+                    due_bytes = writer.stored_bytes + max(LOG_BYTES, 2 * newest.size_bytes)
+                else:
+                    self._say(f"{self._archive.where(name)} is missing or damaged")
+            due = time.monotonic() > due_at or writer.stored_bytes > due_bytes
+            if not (newest and head.restorable) or (
+                due and head.slot > slot_of(name) and not self._stopping.is_set()
+            ):
                 self._checkpoint(writer)
-            self._stopping.wait(POLL_S)
-
-    def _age_and_size(self, name: str) -> tuple[float, int]:
-        try:
-            checkpoint = self._archive.read(name, Checkpoint)
-        except Unusable as error:
-            self._say(f"{error}; a new checkpoint is due")
-            return -self._checkpoint_s, 0
-        return time.monotonic() - max(0.0, time.time() - checkpoint.taken_at), checkpoint.size_bytes
+            self._ended.wait(POLL_S)
 
     def _checkpoint(self, writer: Writer) -> None:
         taking = partial(take_checkpoint, self._snapshots, self._archive)
@@ -196,7 +206,7 @@ class Archiver:
         self, part: str, job: Callable[[], T], fatal: Errors = (Foreign,), longest_s: float = 1.0
     ) -> T:
         """Try until it works, and say so when the trouble begins and when it ends."""
-        pause_s = RETRY_S
+        pause_s, self._busy_since[part] = RETRY_S, time.monotonic()
         while True:
             try:
                 result = job()
@@ -205,12 +215,13 @@ class Archiver:
             except PaxosError as error:
                 if self._ended.is_set():
                     raise _Stopped from error
-                known, self._troubles[part] = part in self._troubles, f"{part}: {error}"
+                known, self._troubles[part] = part in self._troubles, str(error)
                 if not known:
                     self._say(f"trouble with the {part}: {error}; trying again")
                 self._ended.wait(pause_s)
                 pause_s = min(2 * pause_s, longest_s)
             else:
+                del self._busy_since[part]
                 if self._troubles.pop(part, None):
                     self._say(f"the trouble with the {part} is over")
                 return result

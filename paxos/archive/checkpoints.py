@@ -73,7 +73,7 @@ def prune(archive: Archive, newest: Checkpoint) -> None:
     oldest_at = now - archive.read(LABEL, Label).keep_s
     names, parts, base = archive.checkpoints(), set(archive.parts()), 0
     for name in names:
-        if checkpoint := _readable(archive, name):
+        if checkpoint := sound(archive, name):
             if max(checkpoint.taken_at, checkpoint.date) > oldest_at:
                 break
             if all(part_name(name, number) in parts for number in range(checkpoint.parts)):
@@ -86,7 +86,7 @@ def prune(archive: Archive, newest: Checkpoint) -> None:
         archive.store.delete(span.name(kind) for span in begun if span.last <= base)
 
 
-def _readable(archive: Archive, name: str) -> Checkpoint | None:
+def sound(archive: Archive, name: str) -> Checkpoint | None:
     with contextlib.suppress(Unusable):
         return archive.find(name, Checkpoint)
     return None

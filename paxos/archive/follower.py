@@ -16,7 +16,7 @@ NEW_URL = "give it a URL of its own"
 class Follower:
     def __init__(self, db: Client, nodes: Sequence[Client], cluster_id: str, head: Head) -> None:
         """`db` fails over between the nodes. Each of `nodes` is a client of just one."""
-        self._db, self._nodes, self._cluster_id = db, nodes, cluster_id
+        self._db, self._nodes, self._cluster_id = db, list(nodes), cluster_id
         self._slot, self._lineage = head.slot, head.lineage
         self.level = False  # The node that answered last had no more.
 
@@ -45,6 +45,8 @@ class Follower:
         for node in self._nodes:
             with contextlib.suppress(PaxosError):
                 if (answer := self._ask(node))["values"]:
+                    self._nodes.remove(node)  # Or each page would first wait for one that is down.
+                    self._nodes.insert(0, node)
                     return answer
         return None
 

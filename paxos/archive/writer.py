@@ -10,8 +10,7 @@ import time
 from collections.abc import Callable
 
 from paxos import limits
-from paxos.archive.backlog import Page
-from paxos.archive.follower import NEW_URL
+from paxos.archive.backlog import Instant, Page
 from paxos.archive.moments import in_utc
 from paxos.archive.objects import (
     GAPS,
@@ -54,7 +53,7 @@ def claim(archive: Archive, applied: int, keep_s: float | None, say: Say) -> tup
             archive.write(LABEL, new, replace=False)
             label = archive.read(LABEL, Label)
     except Foreign as error:
-        raise Foreign(f"{error}; a restored cluster is a new one too, so {NEW_URL}") from error
+        raise Foreign(f"{error}; give this cluster a URL of its own") from error
     if keep_s and keep_s != label.keep_s:
         archive.write(LABEL, label := label._replace(keep_s=keep_s))
     archive.write(HEAD, head, replace=False)
@@ -78,6 +77,7 @@ class Writer:
         self.complete_at: float | None = None
         if head.complete_at:
             self.complete_at = time.monotonic() - max(0.0, time.time() - head.complete_at)
+        self._complete: Instant | None = None  # That of the latest page to have one.
         self._stored_at = 0.0
         self._lock = threading.Lock()  # Checkpoints are added from another thread.
 
@@ -99,26 +99,20 @@ class Writer:
                 else:
                     values = page.values[first - page.first :]
                     self._archive.write(span.name(LOG), Segment(values, page.lineage))
-            complete = page.complete if head.restorable else None
-            if complete:
-                head = head._replace(complete_at=max(head.complete_at, complete.date))
-            self.head = head
-            if writing:
-                self._store()
+            self.head, self._complete = head, page.complete or self._complete
+            self._settle(writing)
             self.stored_bytes += sum(map(len, page.values or ()))
-            if complete:
-                self.complete_at = complete.monotonic
 
     def add_checkpoint(self, name: str) -> None:
         with self._lock:
             self._look()
             self.head = self.head._replace(checkpoint=max(name, self.head.checkpoint))
-            self._store()
+            self._settle(writing=True)
 
     def finish(self) -> None:
         with self._lock:
             self._look()
-            self._store()
+            self._settle(writing=True)
 
     def _look(self) -> None:
         """Make sure that the archive is still ours, and skip what another archiver has stored."""
@@ -127,9 +121,16 @@ class Writer:
         else:
             self._archive.read(LABEL, Label)
 
-    def _store(self) -> None:
-        self._archive.write(HEAD, self.head)
-        self._stored, self._stored_at = self.head, time.monotonic()
+    def _settle(self, writing: bool) -> None:
+        """The log counts as complete only once a checkpoint leads into it."""
+        complete = self._complete if self.head.restorable else None
+        if complete:
+            self.head = self.head._replace(complete_at=max(self.head.complete_at, complete.date))
+        if writing:
+            self._archive.write(HEAD, self.head)
+            self._stored, self._stored_at = self.head, time.monotonic()
+        if complete:
+            self.complete_at = complete.monotonic
 
     def _tell_of_gap(self, span: Span) -> None:
         date = self.head.complete_at

@@ -64,8 +64,8 @@ def test_it_survives_kills_failover_and_a_node_that_is_cut_off(make_cluster, roo
             cluster.links.isolate(lonely.name)
             db.save("unseen", 1)
             unseen_at = time.time()
-            report = second.wait_for(lambda report: report["troubles"], "its trouble")
-            assert "majority" in report["troubles"][0] and complete_at(report) < unseen_at
+            report = second.wait_for(lambda report: "majority" in str(report), "its trouble")
+            assert complete_at(report) < unseen_at
             cluster.links.heal()
             third = start()
             second.level()
@@ -147,7 +147,7 @@ def test_a_node_keeps_its_log_through_an_outage_and_a_real_gap_is_mended(
 
     def write_much():
         """More than a node keeps unless it is asked to."""
-        return [db.save("large", bytes([n]) * 4_000_000) for n in range(24)]
+        return [db.save("large", bytes([n]) * 4_000_000) for n in range(18)]
 
     def refuse(*arguments):
         raise StoreError("it is down")
@@ -157,7 +157,7 @@ def test_a_node_keeps_its_log_through_an_outage_and_a_real_gap_is_mended(
         with monkeypatch.context() as outage:
             outage.setattr(FolderStore, "put", refuse)
             revisions = write_much()
-            wait_until(lambda: archiver.report().troubles == ["store: it is down"])
+            wait_until(lambda: "store: it is down" in archiver.report().troubles)
             assert archiver._backlog._bytes < 10 * limits.MIB
         wait_until_level(archiver)
         archiver.stop()
@@ -178,7 +178,26 @@ def test_a_node_keeps_its_log_through_an_outage_and_a_real_gap_is_mended(
     with pytest.raises(ArchiveError, match=f"gap.*from revision {lost[-1]}.* is revision"):
         Replay(url, until=lost[3])
     with Replay(url) as past:
-        assert past.read("small").revision == last and past.read("large").value[0] == 23
+        assert past.read("small").revision == last and past.read("large").value[0] == 17
+
+
+def test_a_stop_leaves_an_archive_that_restores_and_a_lost_checkpoint_is_replaced(
+    make_cluster, root, url
+):
+    cluster = make_cluster(1)
+    cluster.client().save("k", 1)
+    with in_process(cluster, url, []) as archiver:
+        archiver.stop()
+        assert archiver.wait(60) and archiver.report().lag_s is not None
+    with Replay(url) as past:
+        assert past.read("k").value == 1
+    [checkpoint], said = root.glob("checkpoints/*"), []
+    checkpoint.unlink()
+    with in_process(cluster, url, said):
+        wait_until(lambda: any("stored a checkpoint" in line for line in said))
+    assert f"{checkpoint.name} is missing or damaged" in str(said)
+    with Replay(url) as past:
+        assert past.read("k").value == 1
 
 
 def test_a_cluster_that_was_put_back_from_a_copy_is_refused(make_cluster, tmp_path, url):
@@ -232,7 +251,7 @@ def test_an_archive_in_a_bucket_outlasts_its_outage(make_cluster, server, bucket
             try:
                 db.save("during", 1)
                 during_at = time.time()
-                report = archiver.wait_for(lambda report: report["lag_s"] > 2, "a lag")
+                report = archiver.wait_for(lambda report: "store: no" in str(report), "its trouble")
             finally:
                 server.process.send_signal(signal.SIGCONT)
             assert complete_at(report) < during_at

@@ -3,17 +3,19 @@
 import contextlib
 import json
 import os
+import sys
 from datetime import UTC, datetime, timedelta, timezone
+from functools import partial
 
 import pytest
 from click.testing import CliRunner
 from msgpack import packb, unpackb
 
 from paxos import InvalidRequest, Replay
-from paxos.archive import checkpoints, playback
+from paxos.archive import checkpoints, objects, playback
 from paxos.archive.backlog import Instant
 from paxos.archive.file import ArchiveError
-from paxos.archive.objects import slot_of
+from paxos.archive.objects import open_store, slot_of
 from paxos.archive.restore import restore
 from paxos.cli.main import main
 from paxos.documents.store import DocumentStore
@@ -358,3 +360,18 @@ def test_bad_input_names_its_cause(copy, root, url, tmp_path):
     with pytest.raises(InvalidRequest, match="a revision or a datetime"):
         Replay(url, until="5")
     assert not list((tmp_path / "new").glob("*"))
+
+
+def test_a_bucket_names_the_extra_that_it_needs(monkeypatch):
+    monkeypatch.setitem(sys.modules, "paxos.archive.s3", None)
+    with pytest.raises(ArchiveError, match=r"twisted-paxos\[s3\]"):
+        open_store("s3://bucket")
+
+
+def test_a_later_format_is_refused(copy, url, monkeypatch):
+    with monkeypatch.context() as later:
+        later.setattr(objects, "FIRST_LINE", b"paxos archive 2\n")
+        Scribe(copy, url).checkpoint()
+    for use in (Replay, partial(Scribe, copy)):
+        with pytest.raises(ArchiveError, match="a format that this release does not read"):
+            use(url)

@@ -6,16 +6,18 @@ import os
 import threading
 import time
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 from msgpack import packb
 
-from paxos import Replay, limits
+from paxos import Replay, Unavailable, limits
 from paxos.archive import checkpoints, store
 from paxos.archive.backlog import Backlog, Page
 from paxos.archive.checkpoints import prune
 from paxos.archive.file import ArchiveError
-from paxos.archive.objects import MAX_SEGMENT_SLOTS, Foreign
+from paxos.archive.follower import Follower
+from paxos.archive.objects import MAX_SEGMENT_SLOTS, Foreign, Head
 from paxos.archive.store import FolderStore, StoreError
 from paxos.documents.store import DocumentStore
 from paxos.group.feed import PAGE_SLOTS
@@ -270,3 +272,28 @@ def test_the_backlog_is_bounded_and_gives_every_slot_in_order(monkeypatch):
     for page in pages:
         assert page.values is None or len(page.values) == page.last + 1 - page.first
         assert page.last - page.first < MAX_SEGMENT_SLOTS
+
+
+def test_slots_are_lost_only_if_no_node_has_them():
+    asked = []
+
+    def node(name, first_held):
+        def admin(verb, argument):
+            asked.append(name)
+            if first_held is None:
+                raise Unavailable("it is down")
+            values = [b"%d" % argument[0]] * (argument[0] >= first_held[0])
+            facts = {"cluster_id": "id", "applied": 9, "current": True}
+            return facts | {"values": values, "before": None, "after": None}
+
+        return SimpleNamespace(admin=admin)
+
+    short, long = node("short", [8]), node("long", held := [1])
+    follower = Follower(short, [node("down", None), short, long], "id", Head(0, None, 0))
+    pages = [follower.next_page() for _ in range(3)]
+    assert [(page.values, page.complete) for page in pages] == [
+        ([value], None) for value in (b"1", b"2", b"3")
+    ]
+    assert asked.count("down") == 1
+    held[0] = 6
+    assert follower.next_page()[:3] == (4, 9, None)
