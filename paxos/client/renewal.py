@@ -13,14 +13,11 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context, ContextVar, copy_context
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from paxos.client.core import CLOSED
 from paxos.client.operation import Flag, Runner, Sleep, Steps, Write
 from paxos.errors import InvalidRequest, LockLost, OutcomeUnknown, PaxosError, Unavailable
-
-if TYPE_CHECKING:
-    from logging import Logger
 
 TRUSTED_SHARE = 0.95  # of a time to live: clocks may run at slightly different rates
 RENEWALS_PER_TTL = 3
@@ -50,17 +47,13 @@ class Callback(NamedTuple):
         try:
             self.context.run(self._call, runner, arguments)
         except Exception:
-            logger().exception("The callback %r failed", self.function)
+            import logging  # slow to import
+
+            logging.getLogger("paxos").exception("The callback %r failed", self.function)
 
     def _call(self, runner: Runner, arguments: tuple[object, ...]) -> None:
         if inspect.isawaitable(result := self.function(*arguments)):
             runner._spawn_awaitable(result)
-
-
-def logger() -> "Logger":
-    import logging  # slow to import
-
-    return logging.getLogger("paxos")
 
 
 class LeaseOwner(Runner):

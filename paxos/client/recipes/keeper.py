@@ -3,11 +3,16 @@
 from collections.abc import Callable
 
 from paxos.client.core import CLOSED
+from paxos.client.log import _INFO, _WARNING, _say
 from paxos.client.operation import Flag, Sleep, Steps
-from paxos.client.renewal import Callback, Lease, LeaseOwner, Tenure, logger
+from paxos.client.renewal import Callback, Lease, LeaseOwner, Tenure
 from paxos.errors import InvalidRequest, PaxosError, Unavailable
 
 RETRY_S = 0.25  # on average
+
+
+def note(line: str, *facts: object) -> None:
+    _say(_INFO, line, *facts)
 
 
 class Keeper(Tenure):
@@ -58,11 +63,11 @@ class Keeper(Tenure):
                     yield from task()
             except PaxosError as error:
                 if self.active and not failing:
-                    logger().warning("Cannot %s, and will keep trying: %s", duty, error)
+                    _say(_WARNING, "Cannot %s, and will keep trying: %r", duty, error)
                 failing = True
             else:
                 if self.active and failing:
-                    logger().info("Can %s again", duty)
+                    note("Can %s again", duty)
                 failing = False
 
     def pause(self) -> Sleep:

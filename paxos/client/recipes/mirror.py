@@ -16,8 +16,8 @@ from paxos.client.held import HeldOnce, admit
 from paxos.client.operation import BlockingRunner, Flag, Read, Sleep, Steps
 from paxos.client.options import given
 from paxos.client.recipes.contents import Changes, Contents
-from paxos.client.recipes.keeper import Keeper
-from paxos.client.renewal import Callback, LeaseOwner, logger
+from paxos.client.recipes.keeper import Keeper, note
+from paxos.client.renewal import Callback, LeaseOwner
 from paxos.errors import Compacted, InvalidRequest, Unavailable
 
 CONFIRM_S = 0.5
@@ -149,7 +149,7 @@ class Mirror(HeldOnce[Keeper], Contents):
         if self._loading:
             yield self._tenure.pause()
         elif self._revision == stuck_at:
-            logger().info("The mirror of %r cannot go on, so it lists anew", self.prefix)
+            note("The mirror of %r cannot go on, so it lists anew", self.prefix)
             yield from self._load()
 
     def _load(self) -> Steps[None]:

@@ -10,8 +10,8 @@ from typing import Any
 from paxos.client.edits import retried
 from paxos.client.held import HeldOnce
 from paxos.client.operation import Read, Steps, Write
-from paxos.client.recipes.keeper import Succession
-from paxos.client.renewal import RENEWALS_PER_TTL, LeaseOwner, logger
+from paxos.client.recipes.keeper import Succession, note
+from paxos.client.renewal import RENEWALS_PER_TTL, LeaseOwner
 from paxos.errors import Conflict, InvalidRequest, NotFound, OutcomeUnknown, Unavailable
 
 CHECK_S = 5.0  # the longest time between two looks at the document
@@ -98,5 +98,5 @@ class Registration(HeldOnce[Succession]):
             return 0
         self._session = lease.id
         if not (take_over or ours):
-            logger().info("%r had gone, and is registered again", self.key)
+            note("%r had gone, and is registered again", self.key)
         return saved
