@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Generator
+from collections.abc import Callable, Generator
+from queue import Empty
 from random import Random
 from typing import Any
 
@@ -11,12 +12,14 @@ from attrs import Factory, define
 from twisted.internet.protocol import Protocol, connectionDone
 from twisted.python.failure import Failure
 
+from paxos.client.coordination import Coordination
 from paxos.client.core import Core
 from paxos.client.documents import Documents
 from paxos.client.identity import Trust
 from paxos.client.link import LinkObserver
-from paxos.client.operation import Call, Emit, Sleep
-from paxos.errors import PaxosError
+from paxos.client.operation import NEVER, Call, Emit, Flag, Sleep, Steps
+from paxos.client.recipes import Recipes
+from paxos.errors import OutcomeUnknown, PaxosError, Unavailable
 from paxos.formats.address import Address, parse_address
 from paxos.sim.scheduler import Process
 from paxos.sim.world import World
@@ -37,18 +40,42 @@ class Record:
     error: PaxosError | None = None
     result: Any = None
 
+    @property
+    def options(self) -> dict[str, Any]:
+        return self.body[-1] if isinstance(self.body[-1], dict) else {}
+
+    @property
+    def answered(self) -> bool:
+        return self.returned < math.inf and not isinstance(self.error, Unavailable | OutcomeUnknown)
+
+    @property
+    def in_doubt(self) -> bool:
+        return self.returned == math.inf or isinstance(self.error, OutcomeUnknown)
+
 
 @define
 class Task:
     """An operation in progress. A stream's output gathers in `items`."""
 
-    done: bool = False
+    ended: Flag = Factory(Flag)
     result: Any = None
-    error: PaxosError | None = None
+    error: Exception | None = None
     items: list[Any] = Factory(list)
 
+    @property
+    def done(self) -> bool:
+        return self.ended.is_set
 
-class Client(Documents):
+
+def result_of(task: Task) -> Steps[Any]:
+    """Lets one operation wait for another."""
+    yield Sleep(math.inf, task.ended)
+    if task.error:
+        raise task.error
+    return task.result
+
+
+class Client(Documents, Coordination, Recipes):
     """It has the methods of the real clients. Each returns a Task."""
 
     def __init__(
@@ -57,7 +84,7 @@ class Client(Documents):
         self.name, self.timeout = name, timeout_s
         self.random = Random(world.random.getrandbits(64))
         self.process = Process(world.scheduler, name)
-        self._world, self._history = world, history
+        self._world, self._history, self._leases = world, history, set()
         nodes = [parse_address(address) for address in addresses]
         dial = Trust(timeout_s).guard(self.process, self._dial)
         self._core = Core(nodes, timeout_s, self.process, dial, self.random)
@@ -77,7 +104,7 @@ class Client(Documents):
 
         return self.run(steps())
 
-    _run = _stream = run
+    _run = _stream = _spawn = run
 
     def _now(self) -> float:
         return self.process.now()
@@ -91,14 +118,32 @@ class Client(Documents):
                 task.items += step.items
                 step = steps.send(None)
         except StopIteration as stop:
-            task.done, task.result = True, stop.value
-        except PaxosError as failure:
-            task.done, task.error = True, failure
+            task.result = stop.value
+            task.ended.set()
+        except (PaxosError, Empty) as failure:
+            task.error = failure
+            task.ended.set()
         else:
             if isinstance(step, Sleep):
-                self.process.call_later(step.delay_s, lambda: self._resume(task, steps, None, None))
+                self._sleep(step, lambda: self._resume(task, steps, None, None))
             else:
                 self._submit(task, steps, step)
+
+    def _sleep(self, step: Sleep, woken: Callable[[], None]) -> None:
+        asleep = [woken]
+
+        def wake() -> None:
+            step.until.wakers.discard(wake_soon)
+            if asleep:
+                asleep.pop()()
+
+        def wake_soon() -> None:
+            self.process.call_later(0, wake)
+
+        if step.delay_s < math.inf:
+            self.process.call_later(step.delay_s, wake)
+        if step.until is not NEVER:
+            step.until.listen(wake_soon)
 
     def _submit(self, task: Task, steps: Generator[Any, Any, Any], call: Call) -> None:
         scheduler, log = self._world.scheduler, self._world.audit.log

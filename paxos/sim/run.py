@@ -6,13 +6,16 @@ from functools import partial
 from random import Random
 from typing import NamedTuple
 
+from attrs import evolve
+
 from paxos.consensus.membership import Membership, MemberType, is_majority, is_membership
-from paxos.errors import OutcomeUnknown
+from paxos.errors import Compacted, OutcomeUnknown
 from paxos.sim.client import Task
 from paxos.sim.cluster import ROOMY, TINY, Cluster
 from paxos.sim.faults import Faults
 from paxos.sim.host import Host
 from paxos.sim.judge import DRAFT
+from paxos.sim.registers import READS
 from paxos.sim.scheduler import Violation
 from paxos.sim.workload import Workload
 from paxos.tuning import PRODUCTION
@@ -35,12 +38,18 @@ def run_seed(seed: int, trace: Callable[[str], object] | None = None) -> Outcome
     if size > 2 and random.random() < 0.25:
         types = dict.fromkeys("ce"[: (size - 1) // 2], "witness")
     sizes = random.choices((TINY, ROOMY, PRODUCTION), (70, 28, 2))[0]
+    real = sizes is PRODUCTION
+    features = random.random() < 0.4
+    if features and not real:
+        sizes = sizes._replace(bulk_keys=random.choice((1, 2)))
     with Cluster(size, seed, types, sizes, trace) as cluster:
         cluster.note(f"{size} founders; witnesses: {', '.join(types) or 'none'}")
-        cluster.counters["production_sizes"] += sizes is PRODUCTION
-        workload = Workload(cluster, ballast=sizes is PRODUCTION)
+        cluster.counters["production_sizes"] += real
+        workload = Workload(cluster, ballast=real, features=features)
         faults = Faults(cluster, workload, grow_to)
         faults.start()
+        if features and random.random() < 0.25:
+            _found_at_version_1(cluster, faults)
         for host in cluster.hosts.values():
             host.start()
         cluster.scheduler.after(0.5, workload.start)
@@ -62,6 +71,13 @@ def run_seed(seed: int, trace: Callable[[str], object] | None = None) -> Outcome
     return Outcome(cluster.network.digest, _tally(cluster))
 
 
+def _found_at_version_1(cluster: Cluster, faults: Faults) -> None:
+    """The founders are upgraded under load, so that later commands meet the old stored forms."""
+    for host in cluster.hosts.values():
+        host.config = evolve(host.config, newest=1)
+        cluster.scheduler.after(cluster.random.uniform(1.0, 1.5), partial(faults.upgrade, host))
+
+
 def _tally(cluster: Cluster) -> Counter[str]:
     """What the run got as far as doing. A run in which nothing happens proves nothing."""
     counters, log, history = cluster.counters, cluster.audit.log, cluster.history
@@ -73,8 +89,15 @@ def _tally(cluster: Cluster) -> Counter[str]:
     counters.update(f"done_{each.body[0]}" for each in history if each.result)
     asked = [each.body for each in history if each.result]
     counters["selections"] = sum(body[0] == "list" and "selector" in body[-1] for body in asked)
-    past = [body[1] for body in asked if body[0] == "read" and len(body) == 3]
+    past = [body[1] for body in asked if body[0] in READS and len(body) == 3]
     counters.update("merges" if key == DRAFT else "past_reads" for key in past)
+    counters["reverse_pages"] = sum(
+        each.options.get("reverse", 0) for each in history if each.result
+    )
+    counters["sweeps"] = sum(
+        bool(each.result[2]) for each in history if each.body[0] == "delete_range" and each.result
+    )
+    counters["compacted"] = sum(isinstance(each.error, Compacted) for each in history)
     counters["outcomes_unknown"] = sum(isinstance(each.error, OutcomeUnknown) for each in history)
     return counters
 

@@ -1,6 +1,5 @@
 """Seeded clients: readers, writers, editors, a bank, a log, a watcher and rivals for a lock."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from itertools import count, pairwise
@@ -10,26 +9,26 @@ from typing import Any
 from paxos.client.documents import Documents
 from paxos.client.operation import Read, Sleep, Steps, Write, until_emit
 from paxos.consensus.timing import DRIFT_MARGIN
-from paxos.errors import Conflict, LockLost, NotFound, OutcomeUnknown, Unavailable
+from paxos.errors import Compacted, Conflict, LockLost, NotFound, OutcomeUnknown, Unavailable
 from paxos.limits import MIB
 from paxos.sim.client import Client, Task
 from paxos.sim.cluster import Cluster
+from paxos.sim.features import LABELS, SELECTORS, SESSION_S, Act, Features
 from paxos.sim.host import Host
 from paxos.sim.judge import DRAFT
 from paxos.sim.scheduler import Violation
 
 ACCOUNTS = ("bank/x", "bank/y", "bank/z")
-SELECTORS = ("tier=web", "tier in (web,db)", "tier!=db")
-SESSION_S = 1.0
 BALLAST_SAVES = 20
 WATCHED = "doc/"
 
-Act = Callable[[Client], Steps[None]]
-
 
 class Workload:
-    def __init__(self, cluster: Cluster, ballast: bool = False) -> None:
-        """`ballast` adds values large enough to roll and trim a log of the real size."""
+    def __init__(self, cluster: Cluster, ballast: bool = False, features: bool = False) -> None:
+        """`ballast` adds values large enough to roll and trim a log of the real size.
+
+        `features` adds the clients that need cluster version 2, and perhaps a short history.
+        """
         self.running = True
         self._ballast = ballast
         self._cluster, self._random = cluster, cluster.random
@@ -41,6 +40,16 @@ class Workload:
         self._loops: list[Task] = []
         self._watches: list[Task] = []
         self._counted: set[int] = set()
+        self._features = Features(cluster) if features else None
+        self._forgetful = features and self._random.random() < 0.5
+        self._expected: tuple[type[Exception], ...] = (
+            Conflict,
+            NotFound,
+            OutcomeUnknown,
+            Unavailable,
+        )
+        if self._forgetful:
+            self._expected += (Compacted,)
 
     def start(self) -> None:
         random = self._random
@@ -57,8 +66,15 @@ class Workload:
             client = self.roaming_client(random.choice((0.3, 1.0, 3.0)))
             for _ in range(random.choice((1, 1, 2))):
                 self._loops.append(client.run(self._repeat(client, act)))
-        if random.random() < 0.3:
+        if self._forgetful:
+            self._loops.append(
+                (client := self.roaming_client(3.0)).run(self._repeat(client, self._forget))
+            )
+        elif random.random() < 0.3:
             self._watches.append(self.roaming_client(60).watch(WATCHED, after=0))
+        for act in self._features.acts() if self._features else ():
+            client = self.roaming_client(random.choice((0.3, 1.0, 3.0)))
+            self._loops.append(client.run(self._repeat(client, act, since=2)))
 
     def roaming_client(self, timeout_s: float) -> Any:
         """A client that knows every node, and is told of newcomers."""
@@ -90,14 +106,18 @@ class Workload:
             revisions = [change.revision for change in watch.items]
             if saved - set(revisions) or any(a >= b for a, b in pairwise(revisions)):
                 raise Violation(f"a watcher saw revisions {revisions}; {sorted(saved)} were saved")
+        if self._features and cluster.audit.membership.version > 1:
+            cluster.wait(lambda: all(loop.done for loop in self._loops), limit_s, "the clients")
+            self._features.finish(self.roaming_client(limit_s), limit_s)
         for loop in self._loops:
             if loop.error:
                 raise Violation(f"a client got {loop.error!r}")
 
-    def _repeat(self, client: Client, act: Act) -> Steps[None]:
+    def _repeat(self, client: Client, act: Act, since: int = 1) -> Steps[None]:
         while self.running:
-            with suppress(Conflict, NotFound, OutcomeUnknown, Unavailable):
-                yield from act(client)
+            if self._cluster.audit.membership.version >= since:
+                with suppress(*self._expected):
+                    yield from act(client)
             yield Sleep(client.random.expovariate(1 / self._pause_s))
 
     def _read(self, client: Client) -> Steps[None]:
@@ -123,13 +143,24 @@ class Workload:
         # No two values are alike, and some span several sectors.
         value = [next(self._serial), "x" * random.choice((0, 0, 0, 100, 1500))]
         if choice < 0.7:
-            labels = random.choice((None, None, {}, {"tier": "web"}, {"tier": "db"}))
+            labels = random.choice(LABELS)
             yield from Documents.save.steps(client, key, value, labels=labels)
         elif choice < 0.9:
             old = yield from Documents.read.steps(client, key)
             yield from Documents.save.steps(client, key, value, if_revision=old.revision)
         else:
             yield from Documents.delete.steps(client, key)
+
+    def _forget(self, client: Client) -> Steps[None]:
+        """Keep so little history that listings, watches and mirrors fall behind it."""
+        random, versions = client.random, client.random.choice((0, 2, 10))
+        if self._cluster.audit.membership.version == 1 or (choice := random.random()) < 0.6:
+            yield Write(("retain", versions, None))
+        elif choice < 0.8:
+            yield Write(("retain", versions, random.choice((None, 2000)), 0.3))
+        else:
+            yield Write(("compact", (yield from Documents.revision.steps(client))))
+        yield Sleep(random.uniform(0, 2))
 
     def _weigh_down(self, client: Client) -> Steps[None]:
         for _ in range(BALLAST_SAVES):

@@ -42,7 +42,7 @@ def objects(cluster, why):
 
 @pytest.mark.parametrize(
     ("verb", "why"),
-    [("read", "not linearizable"), ("list", "never current"), ("history", "never current")],
+    [("get", "not linearizable"), ("list", "never current"), ("history", "never current")],
 )
 def test_an_old_answer(cluster, verb, why):
     old, new, *_ = calls(cluster, verb)
@@ -51,7 +51,7 @@ def test_an_old_answer(cluster, verb, why):
 
 
 def test_a_stale_read_of_a_value_that_never_was(cluster):
-    calls(cluster, "read")[-1].result[0] = b"\x07"
+    calls(cluster, "get")[-1].result[0] = b"\x07"
     objects(cluster, "never was")
 
 
@@ -87,10 +87,10 @@ def test_a_replica_whose_state_differs(cluster):
 
 
 def test_a_read_of_the_past_that_gives_the_present(cluster):
-    old, new, *_ = calls(cluster, "read")
+    old, new, *_ = calls(cluster, "get")
     with cluster:
         cluster.finish(cluster.client().read("k", at=old.result[1]))
-    calls(cluster, "read")[-1].result = new.result
+    calls(cluster, "get")[-1].result = new.result
     objects(cluster, "never current")
 
 

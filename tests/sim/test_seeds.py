@@ -38,6 +38,8 @@ def test_hundreds_of_seeds_keep_every_invariant_and_reach_every_feature():
         *("done_history", "selections", "past_reads", "merges"),
         *("founders_rejoined", "removals_obeyed", "differences_made", "folders_set_aside"),
         *("production_sizes", "version_rises", "distant_sites"),
+        *("done_increment", "done_txn", "done_count", "reverse_pages", "sweeps", "done_swept"),
+        *("done_claim", "done_finish", "done_unclaimed", "compacted"),
     ):
         assert counts.get(reached, 0) >= 3, reached
 
