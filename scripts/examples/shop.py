@@ -12,7 +12,7 @@ from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from queue import Empty
 
-from paxos import Client
+from paxos import Client, Mirror
 from paxos.bench.scratch import scratch_cluster, wait_until
 
 ORDERS = 8
@@ -20,7 +20,7 @@ TIMEOUT_S = 30.0
 
 
 @contextmanager
-def web_server(db: Client, name: str) -> Iterator[None]:
+def web_server(db: Client, name: str) -> Iterator[Mirror]:
     class Shop(BaseHTTPRequestHandler):
         def do_POST(self) -> None:
             # The flag comes from memory, and the order is on a majority's disks before we answer.
@@ -33,7 +33,7 @@ def web_server(db: Client, name: str) -> Iterator[None]:
         flags.on_change(lambda keys: print(f"{name} sees {dict(flags)}\n", end=""))
         threading.Thread(target=server.serve_forever, daemon=True).start()
         with db.register(f"services/{name}", server.server_address):
-            yield
+            yield flags
         server.shutdown()
 
 
@@ -50,8 +50,7 @@ def main() -> None:
         def connect() -> Client:
             return stack.enter_context(Client([node.address for node in nodes], TIMEOUT_S))
 
-        for name in ("web-1", "web-2"):
-            stack.enter_context(web_server(connect(), name))
+        mirrors = [stack.enter_context(web_server(connect(), name)) for name in ("web-1", "web-2")]
         db, packers, closing_time = connect(), [connect(), connect()], threading.Event()
         pool = stack.enter_context(ThreadPoolExecutor())
         stack.callback(closing_time.set)
@@ -62,7 +61,9 @@ def main() -> None:
                 if number == ORDERS // 2:
                     nodes[0].kill()
                     print(f"kill -9 {nodes[0].name}, the leader\n", end="")
-                    db.save("flags/gift-wrap", True)
+                    revision = db.save("flags/gift-wrap", True)
+                    for flags in mirrors:  # For the show: the very next order is to be wrapped.
+                        flags.wait_for(revision)
                 host, port = list(services.values())[number % len(services)]
                 connection = HTTPConnection(host, port, timeout=TIMEOUT_S)
                 connection.request("POST", f"/book-{number}")

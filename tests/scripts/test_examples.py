@@ -30,9 +30,9 @@ def test_the_shop_packs_every_order_through_the_loss_of_the_leader():
         assert_in_order(
             lines, "ordered book-3", "kill -9", f"{server} sees {{'flags/gift-wrap': True}}"
         )
-    packed = [line.partition(",")[0] for line in lines if line.startswith("packed")]
-    assert packed == [f"packed book-{n} via web-{1 + n % 2}" for n in range(8)]
-    assert "packed book-0 via web-1, wrapped: False" in lines
+    assert [line for line in lines if line.startswith("packed")] == [
+        f"packed book-{n} via web-{1 + n % 2}, wrapped: {n >= 4}" for n in range(8)
+    ]
 
 
 def test_the_cell_master_survives_its_leader_and_a_dry_run_changes_nothing(tmp_path):
