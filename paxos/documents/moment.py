@@ -7,7 +7,5 @@ class Moment:
 
     now: float = 0.0  # The cluster's time.
     date_ms: int = 0
+    epoch_ms: int = 0  # The date at which the cluster's time would have begun.
     version: int = 1  # The cluster's. At 1, every row must be written as 0.1.0 wrote it.
-
-    def date_of(self, deadline_ms: int) -> int:
-        return deadline_ms and deadline_ms + self.date_ms - int(self.now * 1000)

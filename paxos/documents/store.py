@@ -167,7 +167,7 @@ class DocumentStore(StateMachine):
     def begin_batch(self) -> None:
         moment = self._moment
         moment.now, moment.date_ms = self.now, int(self.date * 1000)
-        moment.version = self.cluster_version
+        moment.epoch_ms, moment.version = round((self.date - self.now) * 1000), self.cluster_version
         if moment.version > 1:
             self._history.upgrade()
         self._news.clear(self._versions.revision)

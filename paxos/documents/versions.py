@@ -226,7 +226,7 @@ class Versions:
         if dated:
             if len(row) > SAVED_AT:
                 deadline = row[DEADLINE]
-                fields += row[SAVED_AT], deadline and self._moment.date_of(deadline)
+                fields += row[SAVED_AT], deadline and deadline + self._moment.epoch_ms
             else:
                 fields += 0, 0
         return fields
