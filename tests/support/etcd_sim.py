@@ -5,6 +5,7 @@ from random import Random
 
 from paxos.fronts.etcd.calls import Call, Code
 from paxos.fronts.etcd.services import Services
+from paxos.sim.cluster import ROOMY, Cluster
 from paxos.tls import UNRESTRICTED
 from support.etcd_client import Client, EtcdError, Receiver
 
@@ -105,3 +106,15 @@ class _Call(Call):
 
     def resume(self):
         pass
+
+
+def formed():
+    """Three nodes, led by a. They sweep a deletion of over 20 keys."""
+    cluster = Cluster(3, tuning=ROOMY._replace(bulk_keys=20))
+    cluster.form()
+    return cluster
+
+
+def fill(etcd, count, prefix=b"k/", value=b"v"):
+    calls = [etcd.begin("Put", key=b"%s%04d" % (prefix, n), value=value) for n in range(count)]
+    return max(call.receive().header.revision for call in calls)

@@ -56,7 +56,7 @@ class Leases:
         yield from store.cleared()
         if found := _find(store, call, request.ID):
             command = ["close_session", session_of(request.ID), found[2]]
-            if (yield from store.write(call, command)):
+            if (yield from store.write(call, command)) is not False:  # None at cluster version 1.
                 return self._header()
         raise CallError(*errors.LEASE_NOT_FOUND)
 

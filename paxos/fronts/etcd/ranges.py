@@ -66,10 +66,13 @@ class View:
         options |= {"at": self.at, "more": False}
         rest: Span | None = span
         while rest:
-            _, page, bound = self._query([verb, span.prefix, rest.options | options])
-            side = "high" if options.get("reverse") else "low"
-            bound = bound.encode() if isinstance(bound, str) else bound
-            rest = None if bound is None else rest._replace(**{side: bound})
+            _, page, following = self._query([verb, span.prefix, rest.options | options])
+            if following is None:
+                rest = None
+            elif options.get("reverse"):
+                rest = rest._replace(high=following.encode())
+            else:
+                rest = rest._replace(low=following.encode())
             options["more"] = True
             yield page, rest
 

@@ -72,7 +72,7 @@ class Transaction:
                 else:
                     parts = yield from self._answer_all(request)
             except (Compacted, CallError) as error:
-                if not self._writes:
+                if revision == self._view.at:  # Nothing was written.
                     raise
                 text = f"paxos: applied at revision {revision}, but with no reply: {error}"
                 raise CallError(Code.UNKNOWN, text) from None

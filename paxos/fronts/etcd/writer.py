@@ -76,7 +76,8 @@ class Writer:
                 group.write(self, entry, nonce, group.clock.now())
 
     def _next_entry(self) -> Submission:
-        unsent, numbers, requests, size, total = self._unsent, [], [], 0, 0
+        numbers: list[int] = []
+        unsent, requests, size, total = self._unsent, [], 0, 0
         while unsent and size < _ENTRY_BYTES and len(numbers) < limits.MAX_FRAME_REQUESTS:
             request, weight, _ = self._open[unsent[0]]
             if numbers and total + weight > limits.MAX_SLOT_WEIGHT:
