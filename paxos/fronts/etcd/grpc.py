@@ -49,6 +49,7 @@ class GrpcConnection(Protocol):
         self._events: deque[Any] = deque()
         self._mender = Mender()
         self._closed = self._paused = False
+        self._may_owe = False  # The session may have something to write that is not urgent.
         self._deadlines_at = 0.0
         self._timed = False  # Some call may become overdue.
 
@@ -113,7 +114,10 @@ class GrpcConnection(Protocol):
         if self._events or self.runnable:
             self.wake()
         scheduler.attend(self)
-        self.write_soon()
+        if self.unsent_bytes or not self.calls:
+            self.write_soon()
+        else:  # Go clients ping after every answer. Our pong can go with the next, or at a tick.
+            self._may_owe = True
         self._pace()
 
     def _pace(self) -> None:
@@ -135,6 +139,7 @@ class GrpcConnection(Protocol):
                 else:
                     with suppress(Http2Error):
                         self.session.acknowledge_received_data(len(event.data), event.stream_id)
+                    self.write_soon()
             elif kind is StreamClosed:
                 if call := calls.get(event.stream_id):
                     call.cancel()
@@ -169,6 +174,8 @@ class GrpcConnection(Protocol):
                 call.open_stream()
             if event.end_stream and not call.closed:
                 call.receive(b"", True)
+            return
+        self.write_soon()
 
     def _run_streams(self, until: float) -> None:
         now = self.hub.clock.now
@@ -196,7 +203,7 @@ class GrpcConnection(Protocol):
             self.hub.write_soon(self)
 
     def write_out(self) -> None:
-        self.dirty = False
+        self.dirty = self._may_owe = False
         if self._closed:
             return
         session = self.session
@@ -242,6 +249,8 @@ class GrpcConnection(Protocol):
         """False once nothing is going on."""
         if self._closed:
             return False
+        if self._may_owe:
+            self.write_soon()
         if now > self._deadlines_at:
             self._deadlines_at = now + DEADLINES_S
             self._timed = any([call.tick(now) for call in list(self.calls.values())])  # noqa: C419

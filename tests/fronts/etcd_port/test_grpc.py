@@ -162,6 +162,17 @@ def test_every_call_may_be_reset_at_once_and_pings_are_answered(rig, client):
     assert client.call("/KV/Range", ASK).code == 0 and rig.hub.calls == 0
 
 
+def test_a_pong_waits_a_moment_for_an_answer_to_go_with(rig, client):
+    client.call("/KV/Txn", put(1))
+    before = client.socket.writes
+    client.session.ping()
+    client.talk()
+    assert client.socket.writes == before
+    rig.wait(0.1)
+    client.talk()
+    assert isinstance(client.events[-1], ngh2.PingAcknowledged)
+
+
 def test_calls_past_the_limit_are_refused(rig, client, monkeypatch):
     monkeypatch.setattr(limits, "MAX_ETCD_CALLS", 3)
     calls = [client.call("/Watch", end=False, hasleader="true") for _ in range(4)]
