@@ -109,7 +109,7 @@ def kubernetes(store: Ours | Theirs, arguments: argparse.Namespace) -> Figures:
 
     with (
         ThreadPoolExecutor(CREATORS + 1) as pool,
-        closing(Apiserver(store.folder / "kubernetes", install_peers.APISERVER)) as api,
+        closing(Apiserver(store.folder / "kubernetes", install_peers.install_apiserver())) as api,
     ):
         api.start(urls)
         before = sum(map(processor_s, store.pids))

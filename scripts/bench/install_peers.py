@@ -91,7 +91,9 @@ def install_benchmark() -> None:
     _build_go(BENCHMARK, "go.etcd.io/etcd/tools/benchmark")
 
 
-def install_apiserver() -> None:
+def install_apiserver() -> Path:
+    if found := shutil.which("kube-apiserver"):
+        return Path(found)
     _own_cache()
     if not APISERVER.exists():
         call(
@@ -104,6 +106,7 @@ def install_apiserver() -> None:
             APISERVER.parents[1],
             KUBERNETES,
         )
+    return APISERVER
 
 
 def _unpack(packages: list[str]) -> None:

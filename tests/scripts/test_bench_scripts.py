@@ -2,6 +2,7 @@
 
 import os
 import platform
+import shutil
 import subprocess
 import sys
 
@@ -59,6 +60,13 @@ def test_wide():
     assert [row["Interface"] for row in rows] == ["Client", "AsyncClient"]
     # One save at a time, each of which has to wait for a slowed sync.
     assert 0 < number(rows[0]["Saves/s"]) <= 200
+
+
+@pytest.mark.skipif(not shutil.which("kube-apiserver"), reason="needs kube-apiserver")
+def test_etcd_api():
+    rows = table("etcd_api", "kubernetes --no-etcd --objects 20")
+    figures = {row["kubernetes"]: number(row["paxos"]) for row in rows}
+    assert figures["list from the store, s"] > 0 and figures["peak memory, MiB"] > 0
 
 
 def test_distant():

@@ -46,8 +46,14 @@ def _nothing(*_: object) -> None:
     pass
 
 
+def parts_of(message: Any) -> list[bytes]:
+    if isinstance(message, list):
+        return message
+    return [message if isinstance(message, bytes) else message.SerializeToString()]
+
+
 class Call:
-    """One call. A message to send is a protobuf message, or the bytes of one.
+    """One call. A message to send is a protobuf message, its bytes, or a list of their parts.
 
     Nothing here calls back into a service, and everything does nothing once the call is closed.
     """

@@ -15,7 +15,7 @@ from twisted.internet.defer import Deferred
 from paxos import limits
 from paxos.errors import InvalidRequest
 from paxos.fronts.etcd import transcoding
-from paxos.fronts.etcd.calls import API_VERSION, Call, CallError, Code, Method
+from paxos.fronts.etcd.calls import API_VERSION, Call, CallError, Code, Method, parts_of
 from paxos.fronts.etcd.hub import Hub, too_many_calls
 from paxos.fronts.web.channel import JSON, HungUp, Refusal, Request
 from paxos.fronts.web.origins import Origin
@@ -220,7 +220,7 @@ class JsonCall(Call):
 
     def send(self, message: Any) -> None:
         if not self.closed:
-            self._answers.append(message if type(message) is bytes else message.SerializeToString())
+            self._answers.append(b"".join(parts_of(message)))
             self._answer_bytes += len(self._answers[-1])
             self._wake()
 

@@ -27,6 +27,7 @@ from paxos.tls import Permit, TLSError, permit_of
 log = Logger()
 
 DEADLINES_S = 0.25  # between looks at them. A client keeps its own, so ours only free memory.
+WRITE_BYTES = limits.MIB  # in one turn
 _GRPC = (b"application/grpc", b"application/grpc+proto")
 _NOT_GRPC = ((b":status", b"415"), (b"content-type", b"text/plain"))
 
@@ -208,12 +209,14 @@ class GrpcConnection(Protocol):
             return
         session = self.session
         try:
-            data = session.data_to_send()
+            data = session.data_to_send(WRITE_BYTES)
         except Http2Error:
             self.abort()
             return
         if data:
             self._write(data)
+            if len(data) == WRITE_BYTES and self._backlog_bytes() < WRITE_BYTES:
+                self.write_soon()  # Otherwise `resumeProducing` will come.
         unsent = session.queued_body_size() + self._backlog_bytes()
         if unsent < self.unsent_bytes:
             self.moved_at = self.hub.clock.now()

@@ -10,13 +10,14 @@ from urllib.parse import quote
 from google.protobuf.message import DecodeError
 
 from paxos import limits
-from paxos.fronts.etcd.calls import Call, CallError, Code, Method
+from paxos.fronts.etcd.calls import Call, CallError, Code, Method, parts_of
 from paxos.fronts.etcd.http2 import STREAM_WINDOW_BYTES, Http2Error, Session
 from paxos.fronts.etcd.hub import Hub
 from paxos.tls import Permit
 
 _PREFIX = Struct(">BI")  # of each message: whether it is compressed, and its size
 _pack_prefix, _unpack_prefix = _PREFIX.pack, _PREFIX.unpack_from
+_COPIED_BYTES = limits.MIB  # A larger message stays in its parts: copying it would take long.
 _HEAD = ((b":status", b"200"), (b"content-type", b"application/grpc"))
 _OK = ((b"grpc-status", b"0"),)
 _UNESCAPED = bytes(range(0x20, 0x7F)).replace(b"%", b"")
@@ -205,13 +206,20 @@ class GrpcCall(Call):
     def send(self, message: Any) -> None:
         if self.closed:
             return
-        payload = message if type(message) is bytes else message.SerializeToString()
-        carrier, size = self._carrier, len(payload)
+        carrier = self._carrier
+        if type(message) is bytes and (size := len(message)) <= _COPIED_BYTES:
+            parts = [_pack_prefix(0, size) + message]
+        else:
+            parts = parts_of(message)
+            size = sum(map(len, parts))
+            parts = [_pack_prefix(0, size), *parts]
+            parts = [b"".join(parts)] if size <= _COPIED_BYTES else parts
         try:
             if not self._answering:
                 self._answering = True
                 carrier.session.send_response(self._number, _HEAD)
-            carrier.session.send_data(self._number, _pack_prefix(0, size) + payload)
+            for part in parts:
+                carrier.session.send_data(self._number, part)
         except Http2Error:
             return
         carrier.unsent_bytes += size

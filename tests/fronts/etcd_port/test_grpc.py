@@ -39,6 +39,17 @@ def test_many_answers_go_in_one_write(rig, client):
     assert client.socket.writes == before + 1 and rig.hub.calls == 0
 
 
+def test_a_large_answer_goes_out_over_several_turns(rig, client):
+    client.session.update_settings({ngh2.Setting.INITIAL_WINDOW_SIZE: 1 << 30})
+    call, parts = client.call("/KV/Txn", put(1)), [bytes([n]) * 100_000 for n in range(50)]
+    before = client.socket.writes
+    rig.taken[0].call.reply(parts)
+    rig.wait(0.001)
+    assert client.socket.writes == before + 5
+    client.talk()
+    assert (call.code, call.body) == (0, framed(b"".join(parts)))
+
+
 def test_a_request_may_come_a_byte_at_a_time(rig):
     client = Grpc(rig)
     call = client.start("/KV/Range", end=False)
@@ -165,12 +176,14 @@ def test_every_call_may_be_reset_at_once_and_pings_are_answered(rig, client):
 def test_a_pong_waits_a_moment_for_an_answer_to_go_with(rig, client):
     client.call("/KV/Txn", put(1))
     before = client.socket.writes
-    client.session.ping()
-    client.talk()
-    assert client.socket.writes == before
+    for _ in range(10):
+        client.session.ping()
+        client.socket.protocol.dataReceived(client.session.data_to_send())
+        rig.wait(0.001)
+    assert client.socket.writes <= before + 1
     rig.wait(0.1)
     client.talk()
-    assert isinstance(client.events[-1], ngh2.PingAcknowledged)
+    assert sum(isinstance(event, ngh2.PingAcknowledged) for event in client.events) == 10
 
 
 def test_calls_past_the_limit_are_refused(rig, client, monkeypatch):
