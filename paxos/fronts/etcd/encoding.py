@@ -20,13 +20,22 @@ _HEADER_S = 0.01
 _pack = packer()
 
 
-def field(number: int, *parts: bytes) -> bytes:
-    """A field that holds the message made of these parts. Its number is below 16."""
-    head, size = [number << 3 | 2], sum(map(len, parts))
+def field(number: int, message: bytes) -> bytes:
+    return _head(number, len(message)) + message
+
+
+def nested(number: int, parts: list[bytes]) -> list[bytes]:
+    """The same, for a message that may be too large to copy."""
+    return [_head(number, sum(map(len, parts))), *parts]
+
+
+def _head(number: int, size: int) -> bytes:
+    """How a field begins, if its number is below 16."""
+    head = [number << 3 | 2]
     while size > 0x7F:
         head.append(size & 0x7F | 0x80)
         size >>= 7
-    return b"".join((bytes((*head, size)), *parts))
+    return bytes((*head, size))
 
 
 def key_value(entry: Entry, value: bytes) -> bytes:

@@ -18,7 +18,7 @@ from paxos.fronts.etcd.ranges import STEP_ITEMS, Reading, View, checked_span
 from paxos.fronts.etcd.spans import key_of
 from paxos.fronts.etcd.store import Store
 from paxos.fronts.etcd.tasks import Steps
-from paxos.fronts.etcd.transactions import PUT, SUCCEEDED, Transaction, response
+from paxos.fronts.etcd.transactions import PUT, RESPONSES, SUCCEEDED, Transaction
 from paxos.fronts.permissions import check_writer
 
 _COUNT_OF_ONE = pb.RangeResponse(count=1).SerializeToString()
@@ -79,7 +79,7 @@ class Kv:
             if request.revision > 0:
                 store.require_kept(request.revision)
             parts = yield from reading.range(request, span, View(store, revision))
-        return b"".join((self._header(revision), *parts))
+            return (yield from store.joined([self._header(revision), *parts]))
 
     def put(self, call: Call, request: pb.PutRequest) -> None:
         if not self._save(call, request, in_txn=False):
@@ -115,7 +115,8 @@ class Kv:
         if error:
             self._store.fail(call, error)
         elif in_txn:
-            call.reply(self._header(revision) + SUCCEEDED + response(PUT, inner_header(revision)))
+            response = field(RESPONSES, field(PUT, inner_header(revision)))
+            call.reply(self._header(revision) + SUCCEEDED + response)
         else:
             call.reply(self._header(revision))
 

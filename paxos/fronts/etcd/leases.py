@@ -74,7 +74,7 @@ class Leases:
         if not found:
             return self._header() + pb.LeaseTimeToLiveResponse(ID=lease, TTL=-1).SerializeToString()
         reply = pb.LeaseTimeToLiveResponse(ID=lease, TTL=found[1], grantedTTL=found[0])
-        return b"".join((self._header(), reply.SerializeToString(), *keys))
+        return (yield from store.joined([self._header(), reply.SerializeToString(), *keys]))
 
     def list_all(self, call: Call, request: pb.LeaseLeasesRequest) -> Steps[bytes]:
         store, leases = self._store, []

@@ -118,7 +118,7 @@ class Reading:
             count = yield from self._count(span, view)
         else:
             kvs, count = yield from self._in_key_order(request, span, view)
-            more = count > len(kvs)
+            more = 0 < request.limit < count
         kvs.append(pb.RangeResponse(more=more, count=count).SerializeToString())
         return kvs
 
@@ -156,12 +156,11 @@ class Reading:
         for page, rest in view.paged(
             "list", span, limit=min(limit, STEP_ITEMS), reverse=reverse, keys_only=request.keys_only
         ):
-            count += len(page)
-            del page[limit - len(kvs) :]
+            page, count = page[: limit - count], count + len(page)
             kvs += self.kept(_fields(_KVS, page, (yield from self._store.values(page))))
             if rest:
                 yield None
-                if len(kvs) == limit:  # The count is of the whole range.
+                if count >= limit:  # The count is of the whole range.
                     return kvs, count + (yield from self._count(rest, view))
         return kvs, count
 
@@ -194,17 +193,18 @@ class Reading:
                 self.kept([value for value, _ in runs[-1]])
             yield None
         merged, kvs = islice(merge(*runs, key=_rank, reverse=reverse), limit), []
-        while some := [kv for _, kv in islice(merged, limits.PAGE_ITEMS)]:
-            kvs += some
+        while some := [kv for _, kv in islice(merged, STEP_ITEMS)]:
+            kvs.append(b"".join(some))
             yield None
-        return kvs, count, matches > len(kvs)
+        return kvs, count, 0 < request.limit < matches
 
     def kept(self, parts: list[bytes]) -> list[bytes]:
+        """Counts them towards the reply, and returns them as one part."""
         self._size += sum(map(len, parts))
         if self._size > (most := limits.MAX_ETCD_REPLY_BYTES):
             text = f"paxos: the reply would be over {most:,} bytes; ask for less, with a limit"
             raise CallError(Code.RESOURCE_EXHAUSTED, text)
-        return parts
+        return [b"".join(parts)]
 
 
 def _fields(number: int, entries: list[Entry], values: list[bytes]) -> list[bytes]:

@@ -9,11 +9,11 @@ from typing import Any
 
 from paxos import limits
 from paxos.documents.txn import holds
-from paxos.errors import Compacted, InvalidRequest, NotFound
+from paxos.errors import InvalidRequest, NotFound, PaxosError
 from paxos.fronts.etcd import errors
 from paxos.fronts.etcd import rpc_pb2 as pb
 from paxos.fronts.etcd.calls import Call, CallError, Code
-from paxos.fronts.etcd.encoding import field, inner_header, session_of, stored
+from paxos.fronts.etcd.encoding import inner_header, nested, session_of, stored
 from paxos.fronts.etcd.ranges import Reading, View, checked_span
 from paxos.fronts.etcd.spans import Span, key_of, span_of
 from paxos.fronts.etcd.store import Store
@@ -25,12 +25,8 @@ _FIELDS = dict(enumerate(("version", "created", "revision", "value", "session"))
 _OPERANDS = ("version", "create_revision", "mod_revision", "value", "lease")
 # The fields of a ResponseOp.
 RANGE, PUT, DELETE, TXN = 1, 2, 3, 4
+RESPONSES = 3  # The field of a TxnResponse.
 SUCCEEDED = pb.TxnResponse(succeeded=True).SerializeToString()
-
-
-def response(kind: int, *parts: bytes) -> bytes:
-    """One of the `responses` of a TxnResponse."""
-    return field(3, field(kind, *parts))
 
 
 class Transaction:
@@ -71,12 +67,12 @@ class Transaction:
                     _, parts = yield from self._answer(request.success[0])
                 else:
                     parts = yield from self._answer_all(request)
-            except (Compacted, CallError) as error:
+            except (PaxosError, CallError) as error:
                 if revision == self._view.at:  # Nothing was written.
                     raise
                 text = f"paxos: applied at revision {revision}, but with no reply: {error}"
                 raise CallError(Code.UNKNOWN, text) from None
-        return b"".join((store.header(revision), *parts))
+            return (yield from store.joined([store.header(revision), *parts]))
 
     # The command
 
@@ -164,7 +160,7 @@ class Transaction:
                 yield None
             kind, answer = yield from self._answer(operation)
             header = inner_header(0 if kind == TXN else self._view.at + self._changed)
-            parts.append(response(kind, header, *answer))
+            parts += nested(RESPONSES, nested(kind, [header, *answer]))
         return parts
 
     def _answer(self, operation: pb.RequestOp) -> Steps[tuple[int, list[bytes]]]:

@@ -231,7 +231,7 @@ class WatchStream(Stream, Reader):
                 raise CallError(Code.RESOURCE_EXHAUSTED, text)
             yield None
         if events:
-            self._send(watcher, events)
+            yield from self._send(watcher, events)
         if query[_PLACE] == store.revision:
             self._wait(watcher)
         else:
@@ -259,19 +259,20 @@ class WatchStream(Stream, Reader):
             for entry, kv in zip(some, map(key_value, some, values), strict=True):
                 kind = b"" if entry[VERSION] else _DELETED
                 previous = field(3, next(replaced)) if before and entry[-1] else b""
-                events.append(field(11, kind, field(2, kv), previous))
+                events.append(field(11, kind + field(2, kv) + previous))
         return events
 
-    def _send(self, watcher: _Watcher, events: list[bytes]) -> None:
+    def _send(self, watcher: _Watcher, events: list[bytes]) -> Steps[None]:
         watcher.quiet = False
         head = self.store.header(watcher.query[_PLACE])
         head += pb.WatchResponse(watch_id=watcher.id).SerializeToString()
         first = size = 0
-        if watcher.request.fragment:  # A client expects nothing else between the fragments.
+        if watcher.request.fragment:  # The stream is one task, so nothing comes between them.
             fragment = head + pb.WatchResponse(fragment=True).SerializeToString()
             for index, event in enumerate(events):
                 if size and size + len(event) > limits.MAX_ETCD_WRITE_BYTES:
                     self.call.send(b"".join((fragment, *events[first:index])))
                     first, size = index, 0
+                    yield None
                 size += len(event)
-        self.call.send(b"".join((head, *events[first:])))
+        self.call.send((yield from self.store.joined([head, *events[first:]])))

@@ -90,6 +90,19 @@ def test_requests_and_replies_past_a_limit_are_refused(etcd, monkeypatch):
     assert etcd.Range(**ALL).count == 0
 
 
+def test_replies_of_many_megabytes_arrive_whole(etcd):
+    value, watch = b"\xff" * 1_000_000, etcd.watch(**ALL, prev_kv=True)
+    fill(etcd, 3, value=value)
+    nested = etcd.Txn(success=[{"request_txn": {"success": [{"request_range": ALL}]}}])
+    lists = [
+        etcd.Range(**ALL).kvs,
+        nested.responses[0].response_txn.responses[0].response_range.kvs,
+    ]
+    lists.append(etcd.DeleteRange(**ALL, prev_kv=True).prev_kvs)
+    lists.append([event.prev_kv for event in watch.events(6)[3:]])
+    assert all([kv.value == value for kv in kvs] == [True] * 3 for kvs in lists)
+
+
 @pytest.mark.parametrize("sort", ["KEY", "CREATE"])
 def test_a_long_range_lets_writes_pass_and_keeps_to_one_revision(cluster, etcd, monkeypatch, sort):
     revision = fill(etcd, 300)
@@ -181,6 +194,15 @@ def test_a_node_that_is_cut_off_fails_its_calls_and_ends_its_watches(cluster, et
     cluster.heal()
     cluster.run(3)
     assert etcd.Put(HAS_LEADER, key=b"k")
+
+
+def test_a_deletion_that_is_applied_but_not_yet_counted_is_not_called_refused(cluster, etcd):
+    revision = fill(etcd, 400)
+    call = etcd.begin("DeleteRange", **ALL)
+    cluster.wait(lambda: etcd.group.machine.revision > revision)
+    cluster.isolate("b")
+    with pytest.raises(EtcdError, match=f"UNKNOWN: paxos: applied at revision {revision + 1}"):
+        call.receive()
 
 
 def test_hasleader_fails_calls_and_streams_while_a_majority_has_no_leader(cluster, etcd):
