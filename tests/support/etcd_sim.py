@@ -3,7 +3,7 @@
 from collections import deque
 from random import Random
 
-from paxos.fronts.etcd.calls import Call, Code
+from paxos.fronts.etcd.calls import Call, Code, parts_of
 from paxos.fronts.etcd.services import Services
 from paxos.sim.cluster import ROOMY, Cluster
 from paxos.tls import UNRESTRICTED
@@ -94,7 +94,7 @@ class _Call(Call):
 
     def send(self, message):
         if not self.closed:
-            self._deliver(self._parse(message))
+            self._deliver(self._parse(b"".join(parts_of(message))))
 
     def finish(self, code=Code.OK, text=""):
         if not self.closed:

@@ -70,7 +70,7 @@ class Kv:
             if gets:
                 yield None
 
-    def _range(self, call: Call, request: pb.RangeRequest) -> Steps[bytes]:
+    def _range(self, call: Call, request: pb.RangeRequest) -> Steps[list[bytes]]:
         store, span = self._store, checked_span(call, request)
         yield from store.cleared(request.serializable)
         with Reading(store, call) as reading:
@@ -79,7 +79,7 @@ class Kv:
             if request.revision > 0:
                 store.require_kept(request.revision)
             parts = yield from reading.range(request, span, View(store, revision))
-            return (yield from store.joined([self._header(revision), *parts]))
+        return [self._header(revision), *parts]
 
     def put(self, call: Call, request: pb.PutRequest) -> None:
         if not self._save(call, request, in_txn=False):

@@ -60,7 +60,7 @@ class Leases:
                 return self._header()
         raise CallError(*errors.LEASE_NOT_FOUND)
 
-    def time_to_live(self, call: Call, request: pb.LeaseTimeToLiveRequest) -> Steps[bytes]:
+    def time_to_live(self, call: Call, request: pb.LeaseTimeToLiveRequest) -> Steps[list[bytes]]:
         store, lease, keys = self._store, request.ID, []
         yield partial(store.writer.write, _NOTHING)
         with Reading(store, call) as reading:
@@ -72,9 +72,12 @@ class Leases:
                 keys += reading.kept([field(5, key.encode()) for key in page])
                 yield None
         if not found:
-            return self._header() + pb.LeaseTimeToLiveResponse(ID=lease, TTL=-1).SerializeToString()
+            return [
+                self._header(),
+                pb.LeaseTimeToLiveResponse(ID=lease, TTL=-1).SerializeToString(),
+            ]
         reply = pb.LeaseTimeToLiveResponse(ID=lease, TTL=found[1], grantedTTL=found[0])
-        return (yield from store.joined([self._header(), reply.SerializeToString(), *keys]))
+        return [self._header(), reply.SerializeToString(), *keys]
 
     def list_all(self, call: Call, request: pb.LeaseLeasesRequest) -> Steps[bytes]:
         store, leases = self._store, []

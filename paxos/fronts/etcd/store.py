@@ -137,14 +137,6 @@ class Store(Reader):
             values = yield lambda done: self._worker.run(convert, lambda pair: done(*pair))
         return values
 
-    def joined(self, parts: list[bytes]) -> Steps[bytes]:
-        """A large reply is copied on a thread, which needs no lock for that."""
-        if sum(map(len, parts)) < 2 * limits.PAGE_BYTES:
-            return b"".join(parts)
-        job = partial(b"".join, parts)
-        whole: bytes = yield lambda done: self._worker.run(job, partial(done, None))
-        return whole
-
     def leaderless(self) -> bool:
         if (now := self.clock.now()) > self._looked_at + ALIVE_S:
             status = self.group.status()

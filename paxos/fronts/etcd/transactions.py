@@ -42,7 +42,7 @@ class Transaction:
         self._view = View(store, 0)
         self._changed = False  # Whether the steps answered so far changed anything.
 
-    def run(self, request: pb.TxnRequest, alone: bool = False) -> Steps[bytes]:
+    def run(self, request: pb.TxnRequest, alone: bool = False) -> Steps[list[bytes]]:
         """If `alone`, the reply is that of the request's only operation."""
         store = self._store
         command = self._command(request)
@@ -72,7 +72,7 @@ class Transaction:
                     raise
                 text = f"paxos: applied at revision {revision}, but with no reply: {error}"
                 raise CallError(Code.UNKNOWN, text) from None
-            return (yield from store.joined([store.header(revision), *parts]))
+        return [store.header(revision), *parts]
 
     # The command
 

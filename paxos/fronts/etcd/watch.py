@@ -275,4 +275,9 @@ class WatchStream(Stream, Reader):
                     first, size = index, 0
                     yield None
                 size += len(event)
-        self.call.send((yield from self.store.joined([head, *events[first:]])))
+        parts = [head]
+        for start in range(first, len(events), STEP_ITEMS):
+            if start > first:
+                yield None
+            parts.append(b"".join(events[start : start + STEP_ITEMS]))
+        self.call.send(parts)
