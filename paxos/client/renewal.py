@@ -10,13 +10,14 @@ Its keeper runs in the background. It renews the session, and ends it if the cal
 import inspect
 import math
 import os
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context, ContextVar, copy_context
 from typing import NamedTuple, Self
 
 from paxos.client.core import CLOSED
-from paxos.client.operation import Flag, Runner, Sleep, Steps, Write
+from paxos.client.operation import AsyncioRunner, BlockingRunner, Flag, Runner, Sleep, Steps, Write
 from paxos.errors import InvalidRequest, LockLost, OutcomeUnknown, PaxosError, Unavailable
 
 TRUSTED_SHARE = 0.95  # of a time to live: clocks may run at slightly different rates
@@ -46,7 +47,9 @@ class Callback(NamedTuple):
     def run(self, runner: Runner, *arguments: object) -> None:
         try:
             self.context.run(self._call, runner, arguments)
-        except Exception:
+        except BaseException as error:
+            if _reaches_the_program(error, runner):
+                raise
             import logging  # slow to import
 
             logging.getLogger("paxos").exception("The callback %r failed", self.function)
@@ -54,6 +57,16 @@ class Callback(NamedTuple):
     def _call(self, runner: Runner, arguments: tuple[object, ...]) -> None:
         if inspect.isawaitable(result := self.function(*arguments)):
             runner._spawn_awaitable(result)
+
+
+def _reaches_the_program(error: BaseException, runner: Runner) -> bool:
+    """Whether it would end the program, as `sys.exit` may, and not just the client's own task."""
+    if isinstance(runner, AsyncioRunner):
+        return isinstance(error, KeyboardInterrupt | SystemExit)
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    return (
+        isinstance(runner, BlockingRunner) and on_main_thread and not isinstance(error, Exception)
+    )
 
 
 class LeaseOwner(Runner):

@@ -209,3 +209,14 @@ def test_bad_use(lone):
     with pytest.raises(TypeError):
         mirror["bad/k"] = 1
     mirror.close()
+
+
+def test_it_outlives_a_callback_that_exits(lone, caplog):
+    db, told = lone.client(timeout=20), []
+    with db.mirror("exits/") as mirror:
+        mirror.on_change(sys.exit)
+        mirror.on_change(told.append)
+        for n in range(3):  # more than it has threads
+            mirror.wait_for(db.save("exits/a", n))
+        wait_until(lambda: len(told) == 3, "the other callback")
+    assert caplog.text.count("The callback <built-in function exit> failed") == 3
