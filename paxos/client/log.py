@@ -8,7 +8,7 @@ from paxos.formats.address import Address
 
 OUTAGE_S = 2.0  # Longer than an election.
 REPEAT_S = 10.0  # A line about one address is not repeated sooner.
-_DEBUG, _INFO, _WARNING = 10, 20, 30
+DEBUG, INFO, WARNING = 10, 20, 30
 
 
 class ClientLog:
@@ -21,13 +21,13 @@ class ClientLog:
 
     def connected(self, address: Address, failing_over: bool) -> None:
         if not failing_over:
-            self._seldom(_DEBUG, "Connected to %s", address)
+            self._seldom(DEBUG, "Connected to %s", address)
         elif not self._outages:
-            self._seldom(_INFO, "Moved to %s", address)
+            self._seldom(INFO, "Moved to %s", address)
 
     def lost(self, address: Address, reason: str) -> None:
         if not self._outages:
-            self._seldom(_INFO, "Leaving %s: %r", address, reason)
+            self._seldom(INFO, "Leaving %s: %r", address, reason)
 
     def stranded(self, since: float, troubles: str) -> None:
         """Every address has failed, and none has answered since that time."""
@@ -35,21 +35,21 @@ class ClientLog:
         if self._outages or monotonic() - since < OUTAGE_S:
             return
         if self._outages.setdefault(None, since) is since:
-            _say(_WARNING, "No node can serve: %r", troubles)
+            say(WARNING, "No node can serve: %r", troubles)
 
     def recovered(self, address: Address) -> None:
         self._recovered_at = monotonic()
         if (since := self._outages.pop(None, None)) is not None:
-            _say(_WARNING, "%s serves again, after %.1f s", address, monotonic() - since)
+            say(WARNING, "%s serves again, after %.1f s", address, monotonic() - since)
 
     def _seldom(self, level: int, line: str, address: Address, *facts: object) -> None:
         now = monotonic()
         if now >= self._said.get((line, address), now):
             self._said[line, address] = now + REPEAT_S
-            _say(level, line, address, *facts)
+            say(level, line, address, *facts)
 
 
-def _say(level: int, line: str, *facts: object) -> None:
+def say(level: int, line: str, *facts: object) -> None:
     # `logging` is slow to import, and a program that has not done so has no handler.
     if "logging" in sys.modules:
         import logging

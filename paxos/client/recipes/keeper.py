@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from paxos.client.core import CLOSED
-from paxos.client.log import _INFO, _WARNING, _say
+from paxos.client.log import INFO, WARNING, say
 from paxos.client.operation import Flag, Sleep, Steps
 from paxos.client.renewal import Callback, Lease, LeaseOwner, Tenure
 from paxos.errors import InvalidRequest, PaxosError, Unavailable
@@ -12,7 +12,7 @@ RETRY_S = 0.25  # on average
 
 
 def note(line: str, *facts: object) -> None:
-    _say(_INFO, line, *facts)
+    say(INFO, line, *facts)
 
 
 class Keeper(Tenure):
@@ -63,7 +63,7 @@ class Keeper(Tenure):
                     yield from task()
             except PaxosError as error:
                 if self.active and not failing:
-                    _say(_WARNING, "Cannot %s, and will keep trying: %r", duty, error)
+                    say(WARNING, "Cannot %s, and will keep trying: %r", duty, error)
                 failing = True
             else:
                 if self.active and failing:
