@@ -1,6 +1,7 @@
 """Parses what `paxos import` is given: an export's JSON Lines, or etcd's keys."""
 
 import base64
+import time
 from collections.abc import Iterator, Set
 from contextlib import suppress
 from datetime import datetime
@@ -9,7 +10,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from paxos import InvalidRequest
 from paxos.client import values
-from paxos.limits import MAX_IMPORT_LINE_BYTES, MIB
+from paxos.limits import MAX_IMPORT_LINE_BYTES, MAX_KEY_TTL_S, MIB
 
 # What `list --json` adds to a record. The cluster assigns these, so they are not imported.
 ASSIGNED = {"revision", "created", "version", "saved_at", "ends_revision"}
@@ -101,6 +102,9 @@ def _deadline(text: Any) -> float | None:
         return None
     with suppress(TypeError, ValueError):
         if (date := datetime.fromisoformat(text)).tzinfo:
+            if date.timestamp() > time.time() + MAX_KEY_TTL_S:
+                far = f"over {MAX_KEY_TTL_S // 86400:.0f} days away"
+                raise InvalidRequest(f'"expires_at" is {far}; leave it out to keep the document')
             return date.timestamp()
     raise InvalidRequest('"expires_at" must be a date with a zone, as in "2030-01-31T12:00:00Z"')
 

@@ -101,3 +101,8 @@ def test_an_export_says_that_it_drops_sessions(paxos, db):
     with db.session() as session:
         db.save("tied", 1, session=session)
         assert "sessions of 1 document" in paxos("export", "--prefix", "tied").stderr
+
+
+def test_import_names_a_deadline_that_is_too_far_away(paxos):
+    line = json.dumps({"key": "far", "value": 1, "expires_at": "9999-12-31T00:00:00Z"})
+    assert '"expires_at" is over 3650 days away' in paxos("import", input=line, status=1).stderr
