@@ -348,3 +348,45 @@ def test_the_examples_in_the_docs_run(make_cluster):
     program = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
     exec(re.sub(r'(?<=nodes = ").*(?=")', cluster.addresses, program), {})
     assert cluster.client().read("done/cat.png").value
+
+
+def test_finishing_a_job_twice_is_not_a_loss(lone):
+    db = lone.client()
+    jobs = db.queue("twice")
+    jobs.put("done"), jobs.put("given back")
+    with jobs.take() as job:
+        job.finish()
+        job.finish()
+    job = jobs.take().open()
+    job.close()
+    with pytest.raises(LockLost):
+        job.finish()
+    assert [doc.value for doc in db.list(jobs.prefix)] == ["given back"]
+
+
+def test_a_name_leaves_room_for_the_keys_of_its_jobs(lone):
+    db = lone.client()
+    jobs = db.queue("é" * 501)
+    key = jobs.put(1)
+    with jobs.take(wait=0) as job:
+        assert job.key == key and len(key.encode()) == 1024
+    with pytest.raises(InvalidRequest, match="a queue's name is at most 1002 bytes, not 1003"):
+        db.queue("é" * 501 + "x")
+
+
+def test_a_registration_comes_back_with_the_labels_that_it_was_given(lone):
+    db, labels = lone.client(), {"zone": "a"}
+    with db.register("labelled", 1, ttl=1.0, labels=labels):
+        labels["zone"] = "b"  # as in a loop that registers several
+        db.delete_prefix("labelled")
+        found = wait_until(lambda: list(db.list("labelled")), "its return")
+        assert found[0].labels == {"zone": "a"}
+
+
+def test_a_loss_is_told_to_all_though_one_callback_exits(lone):
+    db, told = lone.client(), threading.Event()
+    session = db.session(ttl=5.0).open()
+    session.on_lost(sys.exit)
+    session.on_lost(told.set)
+    db.close()
+    wait_until(told.is_set, "the second callback")

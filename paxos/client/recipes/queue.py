@@ -18,8 +18,11 @@ from paxos.client.options import Fence, given
 from paxos.client.recipes.keeper import Succession
 from paxos.client.renewal import Callback, Lease, LeaseOwner
 from paxos.errors import InvalidRequest, NotFound, OutcomeUnknown, Unavailable
+from paxos.limits import MAX_KEY_BYTES
 
 MARK = "/~"  # It ends a queue's name in a key. No name holds it, so no queue lies within another.
+DIGITS = 20  # of the revision that ends a job's key
+MAX_NAME_BYTES = MAX_KEY_BYTES - len(MARK) - DIGITS
 
 
 class Queue:
@@ -28,6 +31,8 @@ class Queue:
     def __init__(self, runner: LeaseOwner, name: str) -> None:
         if not isinstance(name, str) or not name or MARK in name:
             raise InvalidRequest(f"a queue's name is some text without {MARK!r}, not {name!r:.80}")
+        if (size := len(name.encode(errors="replace"))) > MAX_NAME_BYTES:
+            raise InvalidRequest(f"a queue's name is at most {MAX_NAME_BYTES} bytes, not {size}")
         self._runner = runner
         self.name = name
         self.prefix = name + MARK  # of its jobs' keys
@@ -46,7 +51,7 @@ class Queue:
             encoded = self._runner._codec.encode(value)
             options = given(fence, ttl=ttl, labels=labels)
             revision = yield Write(("enqueue", self.prefix, encoded, options))
-            return f"{self.prefix}{revision:020}"
+            return f"{self.prefix}{revision:0{DIGITS}}"
 
         return self._runner._run(steps())
 
@@ -64,6 +69,7 @@ class Job(HeldOnce[Succession]):
     _lease: Lease  # that has claimed it
     _token: int
     _entry: list[Any]
+    _finished = False
 
     def __init__(self, runner: LeaseOwner, prefix: str, ttl: float, wait_s: float) -> None:
         self._prefix, self._ttl, self._wait_s = prefix, ttl, wait_s
@@ -112,7 +118,9 @@ class Job(HeldOnce[Succession]):
         yield from self._tenure.end(briefly=True)
 
     def _delete(self) -> Steps[None]:
-        yield Write(("finish", self.key, self.token))
+        if not self._finished:  # Or it would seem to have passed to another worker.
+            yield Write(("finish", self.key, self.token))
+            self._finished = True
 
     def _end_block(self, failed: bool) -> Any:
         if failed or self._tenure.dropped or self._tenure.inherited:

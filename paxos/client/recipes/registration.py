@@ -5,6 +5,7 @@ late, and undo a newer one.
 """
 
 from collections.abc import Mapping
+from copy import copy
 from typing import Any
 
 from paxos.client.edits import retried
@@ -31,7 +32,7 @@ class Registration(HeldOnce[Succession]):
         self.key, self.ttl = key, ttl
         super().__init__(runner)
         self._value = runner._codec.encode(value)
-        self._labels = {} if labels is None else labels
+        self._labels = {} if labels is None else copy(labels)
         self._session = 0  # that the document was last seen in
 
     @property
