@@ -54,7 +54,8 @@ class Writes:
         else:
             total, session, deadline = 0, 0, self._deadline(options)
         if type(total) is not int:
-            raise InvalidRequest(f"{key!r} does not hold a whole number")
+            hint = ", but text; save the number as JSON" if type(total) is str else ""
+            raise InvalidRequest(f"{key!r} does not hold a whole number{hint}")
         if not -(1 << 63) <= total + by < 1 << 63:
             raise InvalidRequest(f"adding {by} to {key!r} would take it past 64 bits")
         self._versions.next_revision()

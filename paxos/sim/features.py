@@ -174,7 +174,7 @@ class Features:
         if random.random() < 0.1:
             yield Write(("claim", queue.prefix, (yield Write(("open_session", SESSION_S)))))
         with suppress(Empty):
-            job = yield from result_of(queue.take(SESSION_S, wait=1.0).open())
+            job = yield from result_of(queue.take(ttl=SESSION_S, wait=1.0).open())
             rivals = [each for each in self._jobs if each.key == job.key and not each.lost]
             if rivals and not job.lost:
                 raise Violation(f"two workers have the job {job.key}")

@@ -55,7 +55,7 @@ class Queue:
 
         return self._runner._run(steps())
 
-    def take(self, ttl: float = 10.0, *, wait: float | None = None) -> "Job":
+    def take(self, *, ttl: float = 10.0, wait: float | None = None) -> "Job":
         """The next job, to be used in `with`. It returns about `ttl` seconds after its worker dies.
 
         Entering the block raises `queue.Empty` if no job has come in `wait` seconds.
