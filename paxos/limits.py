@@ -130,6 +130,7 @@ MAX_ETCD_MESSAGE_BYTES = 2 * MIB  # from a client
 MAX_ETCD_UPLOAD_BYTES = 8 * MIB  # of one connection's unanswered requests over 64 KiB
 MAX_ETCD_BACKLOG_BYTES = 8 * MIB  # of answers that one connection has yet to take
 MAX_ETCD_JSON_BYTES = 3 * MIB
+MAX_ETCD_JSON_REPLY_BYTES = 32 * MIB  # before it is turned into JSON
 MAX_ETCD_JSON_ITEMS = 50_000
 MAX_ETCD_DEPTH = 100  # of messages within messages, as protobuf's own parser has it
 MAX_ETCD_WRITE_BYTES = 1536 * KIB  # of a Put, or a Txn that may write; as in etcd

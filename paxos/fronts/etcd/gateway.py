@@ -132,7 +132,10 @@ class Gateway:
         def encode() -> bytes:
             return transcoding.encode(method.response.FromString(payload)).encode()
 
-        request.hold(len(payload))
+        if len(payload) > (most := limits.MAX_ETCD_JSON_REPLY_BYTES):
+            reason = f"paxos: an answer of over {most:,} bytes needs gRPC; or ask for less"
+            raise CallError(Code.RESOURCE_EXHAUSTED, reason)
+        request.hold(3 * len(payload))  # Converting it makes copies.
         text = await self._convert(encode, len(payload) <= QUICK_BYTES)
         if method.streams:
             request.hold(len(text))

@@ -40,11 +40,13 @@ def test_it_agrees_with_protobufs_own_conversion():
     assert json.loads(transcoding.encode(message)) == expected
 
 
-def test_a_large_request_and_answer(rig):
+def test_a_large_request_and_answer(rig, monkeypatch):
     key = "a" * 2 * limits.MIB
     status, body = Socket(rig).http("/v3/kv/range", {"key": key, "padding": [0] * 1000})
     assert (status, json.loads(body)) == (200, {"kvs": [{"key": key}]})
-    assert rig.port.held_bytes == 0
+    monkeypatch.setattr(limits, "MAX_ETCD_JSON_REPLY_BYTES", limits.MIB)
+    status, body = Socket(rig).http("/v3/kv/range", {"key": key})
+    assert status == 429 and b"needs gRPC" in body and rig.port.held_bytes == 0
 
 
 @pytest.mark.parametrize(
