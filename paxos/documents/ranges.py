@@ -25,7 +25,7 @@ def bound(given: str | bytes) -> bytes:
 
 
 def shared_start(one: bytes, other: bytes) -> bytes:
-    return commonprefix([one, other])  # noqa: RUF071  # These are not paths.
+    return commonprefix([one, other]) or b""  # noqa: RUF071  # These are not paths.
 
 
 def range_of(prefix: str, options: Options = NO_OPTIONS) -> Range:

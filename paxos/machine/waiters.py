@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any, AnyStr, Generic, Protocol, TypeVar
+from typing import Any, AnyStr, Generic, Protocol, TypeAlias, TypeVar
 
 from paxos.machine.failures import failure
 
 T = TypeVar("T")
-Part = T | tuple[T]  # A key, or a (prefix,).
+Part: TypeAlias = T | tuple[T]  # A key, or a (prefix,).
 
 
 class Waiters(Protocol):
