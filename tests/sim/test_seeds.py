@@ -44,7 +44,7 @@ def test_hundreds_of_seeds_keep_every_invariant_and_reach_every_feature():
         assert counts.get(reached, 0) >= 3, reached
 
 
-@pytest.mark.parametrize("seed", [839, 4314, 4499, 5889, 7130, 7425, 7713, 8751, 9216])
+@pytest.mark.parametrize("seed", [443, 839, 4314, 4499, 5889, 7130, 7425, 7713, 8751, 9216])
 def test_a_seed_that_once_found_a_fault_in_the_product(seed):
     assert run_seed(seed).counters["slots"]
 

@@ -141,6 +141,8 @@ class Job(HeldOnce[Succession]):
                 yield from sessions.retire_before(lease)
                 if (yield from self._claim(lease, give_up_at)):
                     return
+                if self._runner._now() >= give_up_at:
+                    raise Unavailable(f"its session could not be kept up with ttl={self._ttl:g}")
             except (NotFound, OutcomeUnknown, Unavailable) as error:
                 # The session may hold a job that we have not heard of, or may yet.
                 sessions.leases[-1].drop()
