@@ -152,8 +152,8 @@ class Archiver:
         try:
             while True:
                 last_round = self._stopping.is_set()
-                self._backlog.add(self._insist("cluster", follower.next_page))
-                if follower.level and last_round:
+                self._backlog.add(page := self._insist("cluster", follower.next_page))
+                if page.complete and last_round:  # A node that is cut off may have had less.
                     break
                 if follower.level:
                     self._stopping.wait(POLL_S)
@@ -181,7 +181,12 @@ class Archiver:
             self._ended.wait(POLL_S)
 
     def _checkpoint(self, writer: Writer) -> None:
-        taking = partial(take_checkpoint, self._snapshots, self._archive)
+        def check() -> None:
+            # A cluster that was put back from copies has the same id, and lacks archived writes.
+            follower = Follower(self._snapshots, [], self._archive.cluster_id, writer.head)
+            follower.require_same_history()
+
+        taking = partial(take_checkpoint, self._snapshots, self._archive, check)
         name, checkpoint = self._insist("checkpoint", taking, longest_s=LONGEST_RETRY_S)
         self._insist("checkpoint", partial(writer.add_checkpoint, name))
         moment = describe(checkpoint.revision, checkpoint.date)

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import secrets
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from paxos.archive import online
 from paxos.archive.objects import (
@@ -29,12 +29,16 @@ from paxos.limits import MIB
 PART_BYTES = 8 * MIB  # Exceeded by at most one chunk.
 
 
-def take_checkpoint(db: Client, archive: Archive) -> tuple[str, Checkpoint]:
+def take_checkpoint(
+    db: Client, archive: Archive, check: Callable[[], object] = lambda: None
+) -> tuple[str, Checkpoint]:
+    """`check` may refuse the snapshot, once it is held and before any of it is stored."""
     archive.read(LABEL, Label)  # No node should hold a snapshot for a store that is down.
     with online.hold(db) as held:
         header, taken_at = held.header, time.time()
         if header.cluster_id != archive.cluster_id:
             raise Unavailable(f"node {held.node} is of another cluster")
+        check()
         name, parts, size = checkpoint_name(held.slot, secrets.token_hex(4)), 0, 0
         try:
             for chunks in _grouped(held.chunks()):

@@ -21,14 +21,9 @@ class Follower:
         self.level = False  # The node that answered last had no more.
 
     def next_page(self) -> Page:
-        first, asked = self._slot + 1, Instant(time.monotonic(), time.time())
+        first, asked_at, date = self._slot + 1, time.monotonic(), time.time()
         answer = self._ask(self._db)
         applied = answer["applied"]
-        if applied < self._slot:
-            raise Unavailable(
-                f"the cluster is at slot {applied}, behind the archive's {self._slot}; "
-                f"if its folders were put back from copies, {NEW_URL}"
-            )
         if applied >= first and not answer["values"]:
             answer = self._ask_each() or answer
         values, lineage = answer["values"], answer["after"]
@@ -36,9 +31,18 @@ class Follower:
         if not values and applied >= first:
             values, last, lineage = None, applied, None
         self._slot, self._lineage, self.level = last, lineage, last == answer["applied"]
+        # By the earlier of two clocks, since one that is fast would vouch for writes yet to come.
+        asked = Instant(asked_at, min(date, answer["date"] - (time.monotonic() - asked_at)))
         return Page(
             first, last, values, lineage, asked if self.level and answer["current"] else None
         )
+
+    def require_same_history(self) -> None:
+        """Raises Unavailable unless the cluster's log goes on from the archive's."""
+        try:
+            self._ask(self._db)
+        except Foreign as error:
+            raise Unavailable(str(error)) from error
 
     def _ask_each(self) -> dict[str, Any] | None:
         """One node has dropped the slots, but another may have them still."""
@@ -56,6 +60,11 @@ class Follower:
             raise Foreign(
                 f"the nodes now answer for cluster {answer['cluster_id']}, and the archive is "
                 f"of {self._cluster_id}; a restored cluster is a new one, so {NEW_URL}"
+            )
+        if answer["applied"] < self._slot:
+            raise Unavailable(
+                f"the cluster is at slot {answer['applied']}, behind the archive's {self._slot}; "
+                f"if its folders were put back from copies, {NEW_URL}"
             )
         if len({answer["before"], self._lineage} - {None}) > 1:
             raise Foreign(

@@ -174,6 +174,20 @@ class Archive:
         start = f"{LOG}/{max(after - MAX_SEGMENT_SLOTS, 0):016}"
         return (span for span in self._spans(LOG, start) if span.last > after)
 
+    def spans(self, after: int) -> Iterator[Span]:
+        """Segments that follow on from a slot, as far as they go."""
+        for span in self.segments(after):
+            if span.first > after + 1:
+                return
+            if span.last > after:
+                after = span.last
+                yield span
+
+    def reach(self, checkpoint: str) -> int:
+        """The last slot to which the log leads from a checkpoint, judged by the names alone."""
+        slot = slot_of(checkpoint)
+        return max((span.last for span in self.spans(slot)), default=slot)
+
     def gaps(self) -> list[Span]:
         return list(self._spans(GAPS))
 

@@ -98,15 +98,6 @@ class ArchiveSource:
             raise self._too_early(moment)
         return Start(self, self._archive, name)
 
-    def spans(self, after: int) -> Iterator[Span]:
-        """Segments that follow on from a slot, as far as they go."""
-        for span in self._archive.segments(after):
-            if span.first > after + 1:
-                return
-            if span.last > after:
-                after = span.last
-                yield span
-
     def end(self, slot: int) -> End:
         """Explain why no segment follows on from this slot."""
         archive, head = self._archive, self._head
@@ -133,11 +124,11 @@ class ArchiveSource:
         last = -1
         for name in self.checkpoints:
             if slot_of(name) > last:
-                last = max((span.last for span in self.spans(slot_of(name))), default=slot_of(name))
+                last = self._archive.reach(name)
                 yield Stretch(name, last, self.end(last))
 
     def _leads(self, name: str, slot: int) -> bool:
-        return any(span.last >= slot for span in self.spans(slot_of(name)))
+        return any(span.last >= slot for span in self._archive.spans(slot_of(name)))
 
     def _require_newest(self) -> None:
         head = self._head
@@ -159,7 +150,7 @@ class Start:
     """One checkpoint of an archive, and what follows it."""
 
     def __init__(self, source: ArchiveSource, archive: Archive, name: str) -> None:
-        self._source, self._archive, self._name = source, archive, name
+        self._archive, self._name = archive, name
         self.path, self.end = source.path, source.end
         found = self._checkpoint = source.checkpoint(name)
         self.header = Header(slot_of(name), archive.cluster_id, found.machine, found.restored_at)
@@ -177,7 +168,7 @@ class Start:
         def read(span: Span) -> Segment:
             return self._archive.read(span.name(LOG), Segment)
 
-        with _read_ahead(read, self._source.spans(self.header.slot)) as segments:
+        with _read_ahead(read, self._archive.spans(self.header.slot)) as segments:
             for span, segment in segments:
                 yield self._archive.where(span.name(LOG)), span, segment
 

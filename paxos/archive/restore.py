@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from paxos.archive.file import ArchiveError
-from paxos.archive.moments import Moment, describe
+from paxos.archive.moments import Moment, describe, in_utc
 from paxos.archive.objects import is_url
 from paxos.archive.past import ArchiveSource, Start
 from paxos.archive.playback import Playback
@@ -103,6 +103,13 @@ def _require_empty(data_dir: Path) -> None:
         raise ArchiveError(f"{data_dir} is not empty; restore into a new folder")
 
 
+def _completeness(complete_at: float) -> str:
+    """The archiver may have stopped long before the cluster did."""
+    if not complete_at:
+        return "The archive does not say until when it is complete, so writes may be missing."
+    return f"It has every write acknowledged before {in_utc(complete_at)}; later ones may be lost."
+
+
 def _fill(
     folder: Folder,
     source: Source,
@@ -153,6 +160,8 @@ def _fill(
             # Of the outcome, so that founders agree even if they began at different checkpoints.
             digest.update(f"{header.cluster_id} {slot} {revision} {executor.effects}".encode())
             notes = [f"The state is as of {describe(revision, executor.date)}."]
+            if until is None:
+                notes.append(_completeness(source.end(slot).complete_at))
         else:
             executor_for(state, header, None)  # It refuses a state of a later version.
     state.table("meta").delete(b"membership")  # The new founders take its place.

@@ -31,6 +31,7 @@ from paxos.archive.objects import (
 
 DEFAULT_KEEP_S = 7 * 86_400.0
 IDLE_HEAD_S = 30.0  # How often an idle cluster's head is brought up to date.
+_MENDING = "the moments from there until the next checkpoint are missing"
 
 Say = Callable[[str], object]
 
@@ -57,7 +58,11 @@ def claim(archive: Archive, applied: int, keep_s: float | None, say: Say) -> tup
     if keep_s and keep_s != label.keep_s:
         archive.write(LABEL, label := label._replace(keep_s=keep_s))
     archive.write(HEAD, head, replace=False)
-    return label, _sound_head(archive, lambda text: None) or head
+    head = _sound_head(archive, lambda text: None) or head
+    if head.restorable and (reached := archive.reach(head.checkpoint)) < head.slot:
+        say(f"the log in {archive.url} lacks slot {reached + 1}; {_MENDING}")
+        head = head._replace(unbroken_after=head.slot, complete_at=0.0)
+    return label, head
 
 
 def _sound_head(archive: Archive, say: Say) -> Head | None:
@@ -79,6 +84,7 @@ class Writer:
             self.complete_at = time.monotonic() - max(0.0, time.time() - head.complete_at)
         self._complete: Instant | None = None  # That of the latest page to have one.
         self._stored_at = 0.0
+        self._segment = ""  # The name of the last that was stored.
         self._lock = threading.Lock()  # Checkpoints are added from another thread.
 
     def add(self, page: Page) -> None:
@@ -99,6 +105,7 @@ class Writer:
                 else:
                     values = page.values[first - page.first :]
                     self._archive.write(span.name(LOG), Segment(values, page.lineage))
+                    self._segment = span.name(LOG)
             self.head, self._complete = head, page.complete or self._complete
             self._settle(writing)
             self.stored_bytes += sum(map(len, page.values or ()))
@@ -120,12 +127,18 @@ class Writer:
             self.head = self.head.merged(found)
         else:
             self._archive.read(LABEL, Label)
+        # A slow archiver sets the head back. So does a store that has lost its latest objects.
+        set_back = not found or found.slot < self._stored.slot
+        if set_back and self._segment and self._archive.store.get(self._segment) is None:
+            self._say(f"{self._archive.missing(self._segment)}; {_MENDING}")
+            self.head = self.head._replace(unbroken_after=self.head.slot)
+            self._segment, self.complete_at = "", None
 
     def _settle(self, writing: bool) -> None:
         """The log counts as complete only once a checkpoint leads into it."""
         complete = self._complete if self.head.restorable else None
-        if complete:
-            self.head = self.head._replace(complete_at=max(self.head.complete_at, complete.date))
+        if complete:  # Even if that is earlier than before, since a clock may have been put right.
+            self.head = self.head._replace(complete_at=complete.date)
         if writing:
             self._archive.write(HEAD, self.head)
             self._stored, self._stored_at = self.head, time.monotonic()

@@ -12,7 +12,7 @@ import click
 from paxos import Client, Unavailable
 from paxos.archive.archiver import Archiver, Report
 from paxos.archive.moments import describe, in_utc
-from paxos.archive.objects import slot_of
+from paxos.archive.objects import Unusable, slot_of
 from paxos.archive.past import ArchiveSource
 from paxos.cli.main import failure
 from paxos.cli.options import json_option, with_client
@@ -121,11 +121,14 @@ def _print_report(as_json: bool, report: Report) -> None:
 
 def _list(source: ArchiveSource, as_json: bool) -> None:
     for first, last, end in source.stretches():
-        checkpoints = {
-            slot_of(name): source.checkpoint(name)
-            for name in source.checkpoints
-            if name >= first and slot_of(name) <= last
-        }
+        checkpoints, faults = {}, []
+        for name in source.checkpoints:
+            if name >= first and slot_of(name) <= last:
+                try:
+                    checkpoints[slot_of(name)] = source.checkpoint(name)
+                except Unusable as error:  # The others are what the operator is looking for.
+                    faults.append(str(error))
+        fault = "; ".join(filter(None, [*faults, end.fault]))
         complete_at = in_utc(end.complete_at) if end.complete_at else None
         if as_json:
             rows = [
@@ -134,12 +137,12 @@ def _list(source: ArchiveSource, as_json: bool) -> None:
                 for slot, each in checkpoints.items()
             ]
             record = {"checkpoints": rows, "last_slot": last, "complete_until": complete_at}
-            print_json(record | {"fault": end.fault or None})
+            print_json(record | {"fault": fault or None})
             continue
         for slot, each in checkpoints.items():
             moment = describe(each.revision, each.date)
             print_line(f"Checkpoint of slot {slot}, {moment}, {each.size_bytes:,} bytes.")
         complete = f", and is complete until {complete_at}" if complete_at else ""
         print_line(f"The log goes on through slot {last}{complete}.")
-        if end.fault:
-            print_line(printable(f"{end.fault}."))
+        if fault:
+            print_line(printable(f"{fault}."))

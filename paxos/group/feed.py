@@ -83,6 +83,7 @@ class Feed:
             "cluster_id": replica.origin.cluster_id,
             "applied": applied,
             "current": not trouble,
+            "date": replica.turn.date(),
             "values": values,
             "before": lineage.at(first - 1) if first - 1 <= applied else None,
             "after": lineage.at(first - 1 + len(values)),

@@ -200,7 +200,7 @@ def test_a_stop_leaves_an_archive_that_restores_and_a_lost_checkpoint_is_replace
         assert past.read("k").value == 1
 
 
-def test_a_cluster_that_was_put_back_from_a_copy_is_refused(make_cluster, tmp_path, url):
+def test_a_cluster_that_was_put_back_from_a_copy_is_refused(make_cluster, tmp_path, root, url):
     cluster = make_cluster(1)
     node, db = cluster["a"], cluster.client()
     db.save("k", "shared")
@@ -208,13 +208,21 @@ def test_a_cluster_that_was_put_back_from_a_copy_is_refused(make_cluster, tmp_pa
     shutil.copytree(node.data_dir, tmp_path / "copy")
     cluster.start()
     with in_process(cluster, url, []) as archiver:
-        for _ in range(5):
+        wait_until_level(archiver)
+        for _ in range(15):
             db.save("k", "first history")
         wait_until_level(archiver)
         node.wipe()
         shutil.copytree(tmp_path / "copy", node.data_dir)
         cluster.start()
         wait_until(lambda: "behind the archive" in str(archiver.report().troubles))
+        db.save("k", "second history")
+        before, said = set(root.rglob("*-*")), []
+        late = Archiver(url, [node.address], Client, said.append, None, checkpoint_s=0.001)
+        with contextlib.closing(late):
+            late.start()
+            wait_until(lambda: any("checkpoint" in line for line in said))
+        assert set(root.rglob("*-*")) == before
         for _ in range(20):
             db.save("k", "second history")
         with pytest.raises(ArchiveError, match="log differs"):

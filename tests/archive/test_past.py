@@ -375,3 +375,27 @@ def test_a_later_format_is_refused(copy, url, monkeypatch):
     for use in (Replay, partial(Scribe, copy)):
         with pytest.raises(ArchiveError, match="a format that this release does not read"):
             use(url)
+
+
+def test_a_restore_says_until_when_it_is_complete_whatever_the_head_never_counted(
+    copy, root, url, tmp_path
+):
+    scribe = Scribe(copy, url)
+    scribe.checkpoint()
+    assert "writes may be missing" in restore(url, tmp_path / "early").notes[-1]
+    scribe.writer.add(scribe.page()._replace(complete=Instant(0.0, NOON)))
+    head = (root / "head").read_bytes()
+    copy.batch(save("k", 1))
+    scribe.store()
+    (root / "head").write_bytes(head)  # As if the archiver had died before it wrote the next.
+    max(root.glob("log/*")).unlink()
+    said = paxos("restore", url, "--data-dir", tmp_path / "new").stderr
+    assert "every write acknowledged before 2020-09-13T12:00:00.000Z" in said
+
+
+def test_the_list_shows_the_sound_checkpoints_beside_a_damaged_one(copy, root, url):
+    write_history(copy, Scribe(copy, url))
+    newest = max(root.glob("checkpoints/*"))
+    FAULTS["cut"](newest)
+    listed = paxos("archive", url, "--list").stdout
+    assert "Checkpoint of slot 1," in listed and f"{newest.name} is cut short" in listed

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import shutil
 import threading
 import time
 from random import Random
@@ -13,7 +14,8 @@ from msgpack import packb
 
 from paxos import Replay, Unavailable, limits
 from paxos.archive import checkpoints, store
-from paxos.archive.backlog import Backlog, Page
+from paxos.archive.archiver import Archiver
+from paxos.archive.backlog import Backlog, Instant, Page
 from paxos.archive.checkpoints import prune
 from paxos.archive.file import ArchiveError
 from paxos.archive.follower import Follower
@@ -283,7 +285,7 @@ def test_slots_are_lost_only_if_no_node_has_them():
             if first_held is None:
                 raise Unavailable("it is down")
             values = [b"%d" % argument[0]] * (argument[0] >= first_held[0])
-            facts = {"cluster_id": "id", "applied": 9, "current": True}
+            facts = {"cluster_id": "id", "applied": 9, "current": True, "date": 1.0}
             return facts | {"values": values, "before": None, "after": None}
 
         return SimpleNamespace(admin=admin)
@@ -297,3 +299,58 @@ def test_slots_are_lost_only_if_no_node_has_them():
     assert asked.count("down") == 1
     held[0] = 6
     assert follower.next_page()[:3] == (4, 9, None)
+
+
+def answering(*changes):
+    """A client of a node that has one slot, and gives these answers in turn."""
+    facts = {"cluster_id": "id", "applied": 1, "current": True, "date": time.time()}
+    answers = (facts | {"values": [], "before": None, "after": None} | each for each in changes)
+    return SimpleNamespace(admin=lambda *_: next(answers))
+
+
+@pytest.mark.parametrize("ahead_s", [-3600, 3600])
+def test_one_fast_clock_does_not_vouch_for_the_future(ahead_s):
+    node_date = time.time() + ahead_s
+    page = Follower(answering({"date": node_date}), [], "id", Head(1, None, 0)).next_page()
+    assert page.complete.date <= min(node_date, time.time())
+
+
+def test_the_head_forgets_a_date_that_was_put_right(copy, url):
+    scribe = Scribe(copy, url)
+    scribe.checkpoint()
+    scribe.writer.add(scribe.page()._replace(complete=Instant(0.0, time.time() + 86_400)))
+    count(copy)
+    scribe.store()
+    assert 0 < scribe.archive.read("head", Head).complete_at <= time.time()
+
+
+def test_a_stop_is_not_content_with_what_a_cut_off_node_has(url):
+    node = answering({"values": [b"old"], "current": False}, {"values": [b"new"], "applied": 2})
+    archiver = Archiver(url, [], lambda addresses: node, print, None, 60.0)
+    archiver.stop()
+    archiver._fetch(Follower(node, [], "id", Head(0, None, 0)))
+    assert archiver._backlog.take(0).values == [b"old", b"new"]
+
+
+@pytest.mark.parametrize("running", [True, False])
+def test_an_archiver_notices_that_the_store_has_lost_some_of_the_log(copy, root, url, running):
+    scribe = Scribe(copy, url)
+    scribe.checkpoint()
+    scribe.store()
+    older = shutil.copytree(root, root.with_name("older"))
+    count(copy)
+    scribe.store()
+    if running:
+        shutil.rmtree(root)
+        older.rename(root)
+    else:
+        max(root.glob("log/*")).unlink()
+        scribe = Scribe(copy, url)
+    count(copy)
+    scribe.store()
+    assert "until the next checkpoint are missing" in str(scribe.said)
+    assert not scribe.writer.head.restorable and scribe.writer.complete_at is None
+    scribe.checkpoint()
+    revision = count(copy)
+    scribe.store()
+    assert scribe.writer.complete_at and counted(url) == revision
