@@ -17,7 +17,7 @@ from paxos.archive.checkpoints import prune, sound, take_checkpoint
 from paxos.archive.file import ArchiveError
 from paxos.archive.follower import Follower
 from paxos.archive.moments import describe
-from paxos.archive.objects import Archive, Foreign, Label, slot_of
+from paxos.archive.objects import Archive, Checkpoint, Foreign, Label, slot_of
 from paxos.archive.store import StoreRefusal
 from paxos.archive.writer import Say, Writer, claim
 from paxos.client.blocking import Client
@@ -181,18 +181,23 @@ class Archiver:
             self._ended.wait(POLL_S)
 
     def _checkpoint(self, writer: Writer) -> None:
-        def check() -> None:
+        def prepare(coming: Checkpoint) -> None:
             # A cluster that was put back from copies has the same id, and lacks archived writes.
             follower = Follower(self._snapshots, [], self._archive.cluster_id, writer.head)
             follower.require_same_history()
+            if "checkpoint" in self._troubles:  # The store may be full of what is no longer needed.
+                self._prune(coming)
 
-        taking = partial(take_checkpoint, self._snapshots, self._archive, check)
+        taking = partial(take_checkpoint, self._snapshots, self._archive, prepare)
         name, checkpoint = self._insist("checkpoint", taking, longest_s=LONGEST_RETRY_S)
         self._insist("checkpoint", partial(writer.add_checkpoint, name))
         moment = describe(checkpoint.revision, checkpoint.date)
         self._say(f"stored a checkpoint of slot {slot_of(name)}, {moment}")
+        self._prune(checkpoint)
+
+    def _prune(self, newest: Checkpoint) -> None:
         try:
-            prune(self._archive, checkpoint)
+            prune(self._archive, newest)
         except PaxosError as error:  # A store that forbids deletion must not hold checkpoints up.
             self._say(f"could not delete what is past the retention: {error}")
 

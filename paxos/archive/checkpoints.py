@@ -30,28 +30,26 @@ PART_BYTES = 8 * MIB  # Exceeded by at most one chunk.
 
 
 def take_checkpoint(
-    db: Client, archive: Archive, check: Callable[[], object] = lambda: None
+    db: Client, archive: Archive, prepare: Callable[[Checkpoint], object] = lambda empty: None
 ) -> tuple[str, Checkpoint]:
-    """`check` may refuse the snapshot, once it is held and before any of it is stored."""
+    """`prepare` is called once the snapshot is held, before any of it is stored. It may raise."""
     archive.read(LABEL, Label)  # No node should hold a snapshot for a store that is down.
     with online.hold(db) as held:
         header, taken_at = held.header, time.time()
         if header.cluster_id != archive.cluster_id:
             raise Unavailable(f"node {held.node} is of another cluster")
-        check()
+        empty = Checkpoint(*held.moment(), taken_at, header.machine, header.restored_at, 0, 0)
+        prepare(empty)
         name, parts, size = checkpoint_name(held.slot, secrets.token_hex(4)), 0, 0
         try:
             for chunks in _grouped(held.chunks()):
                 archive.write(part_name(name, parts), Part(chunks))
                 parts, size = parts + 1, size + sum(map(len, chunks))
-            revision, date = held.moment()
         except Exception:
             with contextlib.suppress(StoreError):  # Else the retention will get to them.
                 archive.store.delete(part_name(name, number) for number in range(parts + 1))
             raise
-    checkpoint = Checkpoint(
-        revision, date, taken_at, header.machine, header.restored_at, parts, size
-    )
+    checkpoint = empty._replace(parts=parts, size_bytes=size)
     archive.write(name, checkpoint)
     return name, checkpoint
 

@@ -200,6 +200,33 @@ def test_a_stop_leaves_an_archive_that_restores_and_a_lost_checkpoint_is_replace
         assert past.read("k").value == 1
 
 
+def test_a_full_store_is_cleared_of_what_is_past_the_retention(
+    make_cluster, root, url, monkeypatch
+):
+    put, said = FolderStore.put, []
+
+    def room_for_two(self, name, *arguments):
+        if name.startswith("parts/") and len(list(root.glob("parts/*"))) >= 2:
+            raise StoreError("full")
+        put(self, name, *arguments)
+
+    def three_are_stored():
+        db.save("k", 1)
+        return sum("stored a checkpoint" in line for line in said) >= 3
+
+    monkeypatch.setattr(FolderStore, "put", room_for_two)
+    cluster = make_cluster(1)
+    db, nodes = cluster.client(), [cluster["a"].address]
+    with contextlib.closing(Archiver(url, nodes, Client, said.append, 0.01, 0.01)) as archiver:
+        archiver.start()
+        wait_until(three_are_stored, "a third checkpoint")
+        archiver.stop()
+        assert archiver.wait(60)
+    assert "checkpoint: full" in str(said)
+    with Replay(url) as past:
+        assert past.revision() == db.revision()
+
+
 def test_a_cluster_that_was_put_back_from_a_copy_is_refused(make_cluster, tmp_path, root, url):
     cluster = make_cluster(1)
     node, db = cluster["a"], cluster.client()
