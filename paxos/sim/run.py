@@ -9,7 +9,7 @@ from typing import NamedTuple
 from attrs import evolve
 
 from paxos.consensus.membership import Membership, MemberType, is_majority, is_membership
-from paxos.errors import Compacted, OutcomeUnknown
+from paxos.errors import Compacted, NoSpace, OutcomeUnknown
 from paxos.sim.client import Task
 from paxos.sim.cluster import ROOMY, TINY, Cluster
 from paxos.sim.faults import Faults
@@ -144,10 +144,14 @@ def _heal_a_majority(cluster: Cluster, faults: Faults) -> None:
     client = cluster.client(timeout_s=PROGRESS_S)
 
     def attempt(call: Callable[[], Task]) -> Exception | None:
-        task = call()
+        task, deadline = call(), cluster.scheduler.now + PROGRESS_S
         while not task.done:
             cluster.run(0.02)
             heal(audit.membership)  # A change that was in flight may call for one more.
+            # This refusal comes at once, and the news of a mended disk may still be on its way.
+            if isinstance(task.error, NoSpace) and cluster.scheduler.now < deadline:
+                cluster.counters["refused_for_a_mended_disk"] += 1
+                task = call()
         return task.error
 
     def read_at(name: str) -> Task:
