@@ -138,18 +138,19 @@ class Transactions:
             rows = (versions.seen(*each) for each in self._heads.scan(*keys_of(target)))
         for row in rows:
             plan.comparable -= 1
-            if row and row[VERSION]:
-                if field == "value":
-                    row = versions.document(row)
-                    plan.comparable_bytes -= len(row[VALUE])
-                if not holds(row, field, *condition):
-                    return False
-                found = True
+            if row and row[VERSION] and field == "value":
+                row = versions.document(row)
+                plan.comparable_bytes -= len(row[VALUE])
+            # Compares that fail count too, since each nested txn may have one.
             if plan.comparable < 0 or plan.comparable_bytes < 0:
                 raise InvalidRequest(
                     f"a txn compares at most {limits.MAX_TXN_COMPARED_KEYS:,} keys "
                     f"and {limits.MAX_TXN_COMPARED_BYTES:,} bytes of values"
                 )
+            if row and row[VERSION]:
+                if not holds(row, field, *condition):
+                    return False
+                found = True
         return found or holds(None, field, *condition)
 
     def _plan_save(

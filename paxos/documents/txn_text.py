@@ -2,6 +2,8 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator
+from itertools import accumulate
+from operator import ne
 from typing import Any
 
 from paxos import limits
@@ -12,6 +14,7 @@ from paxos.errors import InvalidRequest
 from paxos.machine.base import Scope
 
 _SAVES = ("save", "update")
+_VALUES_WEIGHT = 100  # A short txn may read stored values of many megabytes.
 
 
 def check_compares(compares: Any) -> None:
@@ -67,10 +70,13 @@ class _Branches:
                 if saved.setdefault(key, index) != index:
                     raise _twice(key)
         in_order = sorted(saved)
+        savers = [saved[key] for key in in_order]
+        # Neighbours that one step saves share a number, so a range is judged by its two ends.
+        runs = list(accumulate(map(ne, savers, savers[1:]), initial=0))
         for (start, end), index in deleted if saved else ():
             low, high = bisect_left(in_order, start), bisect_left(in_order, end)
             # A step's own saves are not in its way, but they might hide another's.
-            if low < high and set(map(saved.__getitem__, in_order[low:high])) != {index}:
+            if low < high and (savers[low] != index or runs[low] != runs[high - 1]):
                 raise _twice(in_order[low])
         return in_order, [each for each, _ in deleted]
 
@@ -123,7 +129,7 @@ _STEPS: dict[str, arg.Shape] = {
 def _items(compares: list[Any], then: list[Any], otherwise: list[Any]) -> Iterator[list[Any]]:
     """Every step that names a target, in any branch. A compare appears as one too."""
     for compare in compares:
-        yield ["compare", compare[0]]
+        yield ["compare", *compare[:2]]
     for step in (*then, *otherwise):
         if step[0] == "txn":
             yield from _items(*step[1:])
@@ -147,8 +153,14 @@ def reach(*txn: Any) -> Scope:
 
 
 def weight(*txn: Any) -> int:
-    targets = [item[1] for item in _items(*txn)]
-    return len(targets) + limits.MAX_BULK_ITEMS * (list in map(type, targets))
+    items = list(_items(*txn))
+    if any(type(item[1]) is list for item in items):
+        return len(items) + limits.MAX_BULK_ITEMS
+    return len(items) + _VALUES_WEIGHT * any(map(_reads_value, items))
+
+
+def _reads_value(item: list[Any]) -> bool:
+    return (item[0], *item[2:3]) in (("compare", "value"), ("update", None))
 
 
 def grows(*txn: Any) -> bool:

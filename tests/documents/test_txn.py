@@ -164,6 +164,15 @@ def test_opposite_branches_may_write_the_same_key_and_nesting_may_reach_its_limi
     assert store.execute(*nested(limits.MAX_TXN_DEPTH))[2] == [True] * limits.MAX_TXN_DEPTH
 
 
+def test_a_steps_own_saves_do_not_hide_anothers_from_its_deletion():
+    saves = [["save", key, X] for key in ("a1", "a3")]
+    step = ["txn", [], saves, [["delete", ["a", {}]]]]
+    DocumentStore.check(["txn", [], [step, ["save", "b", X]], []])
+    for key in "a", "a2", "a4":
+        with pytest.raises(InvalidRequest, match="both save and delete"):
+            DocumentStore.check(["txn", [], [step, ["save", key, X]], []])
+
+
 def test_compares_are_bounded_and_refuse_a_structure(db, store, monkeypatch):
     revision = db.transact(save={"a1": "x" * 600, "a2": "x" * 600, "a3": "x", "b": {"n": 1}})
     with pytest.raises(InvalidRequest, match="only text and bytes"):
@@ -174,6 +183,9 @@ def test_compares_are_bounded_and_refuse_a_structure(db, store, monkeypatch):
     for compare in [["", {}], "version", "=", 1], [["a", {}], "value", ">", b""]:
         with pytest.raises(InvalidRequest, match="compares at most"):
             store.execute("txn", [compare], [SAVE], [SAVE])
+    fails = ["txn", [["a1", "value", "=", b"other"]], [], []]
+    with pytest.raises(InvalidRequest, match="compares at most"):
+        store.execute("txn", [], [fails, fails, SAVE], [])
     with pytest.raises(InvalidRequest, match="keeps at most"):
         store.execute("txn", [], [["update", key, None] for key in ("a1", "a2")], [])
     assert store.machine.revision == revision
@@ -214,4 +226,6 @@ def test_its_text_shows_what_it_may_change():
     assert (store.touches(keys), store.touches(sweep)) == (["a1", "b"], None)
     assert (store.grows(keys), store.grows(sweep)) == (True, False)
     assert store.weight(["txn", [], [SAVE], []]) == 1 and store.weight(sweep) > 1000
+    assert store.weight(["txn", [["a", "value", "=", b""]], [], []]) > 100
+    assert store.weight(["txn", [], [["update", "a", None]], []]) > 100
     assert store.version_needed(keys) == 2
