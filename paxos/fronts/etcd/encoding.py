@@ -3,13 +3,13 @@
 Protobuf allows it: two encoded messages, end to end, are one message with the fields of both.
 """
 
+from contextlib import suppress
 from math import inf
 from typing import Any
 
 from paxos import limits
 from paxos.client.values import from_bytes, to_bytes
 from paxos.fronts.etcd import rpc_pb2 as pb
-from paxos.fronts.etcd.calls import CallError, Code
 from paxos.group.group import Group
 from paxos.machine.encoding import packer, unpack
 
@@ -53,16 +53,12 @@ def stored(value: bytes) -> bytes:
     return _pack(from_bytes(value))
 
 
-def as_json(entry: Entry) -> bytes:
-    """A value that is neither text nor bytes. Converting a large one would stall the node."""
-    why = f"is over {limits.MAX_ETCD_STRUCTURE_BYTES:,} bytes"
-    try:
-        if len(entry[VALUE]) <= limits.MAX_ETCD_STRUCTURE_BYTES:
-            return to_bytes(unpack(entry[VALUE]))
-    except RecursionError:
-        why = "is nested too deeply"
-    text = f"paxos: {entry[KEY]!r} holds a structure that {why}; read it with `paxos read`"
-    raise CallError(Code.FAILED_PRECONDITION, text)
+def shown(structure: bytes) -> bytes:
+    """As JSON, or else as it is stored, so that one document cannot fail a listing or a watch."""
+    if len(structure) <= limits.MAX_ETCD_STRUCTURE_BYTES:  # A larger one would stall the node.
+        with suppress(RecursionError, TypeError, ValueError):
+            return to_bytes(unpack(structure))
+    return structure
 
 
 def session_of(lease: int) -> int:

@@ -14,7 +14,7 @@ from paxos.fronts.etcd import errors
 from paxos.fronts.etcd import rpc_pb2 as pb
 from paxos.fronts.etcd.calls import Call, CallError
 from paxos.fronts.etcd.encoding import field, inner_header, key_value, stored
-from paxos.fronts.etcd.ranges import STEP_ITEMS, Reading, View, checked_span
+from paxos.fronts.etcd.ranges import STEP_ITEMS, Reading, View, afresh, checked_span
 from paxos.fronts.etcd.spans import key_of
 from paxos.fronts.etcd.store import Store
 from paxos.fronts.etcd.tasks import Steps
@@ -71,6 +71,9 @@ class Kv:
                 yield None
 
     def _range(self, call: Call, request: pb.RangeRequest) -> Steps[list[bytes]]:
+        return afresh(partial(self._read, call, request))
+
+    def _read(self, call: Call, request: pb.RangeRequest) -> Steps[list[bytes]]:
         store, span = self._store, checked_span(call, request)
         yield from store.cleared(request.serializable)
         with Reading(store, call) as reading:
@@ -93,7 +96,8 @@ class Kv:
             only = success[0]
             if only.HasField("request_put") and self._save(call, only.request_put, in_txn=True):
                 return
-        self._start(call, Transaction(self._store, call).run(request))
+        # One that wrote never fails as compacted, so it is not run again.
+        self._start(call, afresh(lambda: Transaction(self._store, call).run(request)))
 
     def _alone(self, call: Call, operation: pb.RequestOp) -> None:
         request = pb.TxnRequest(success=[operation])

@@ -2,12 +2,14 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from heapq import merge
 from itertools import islice
 from operator import itemgetter
 from typing import Any
 
 from paxos import limits
+from paxos.errors import Compacted
 from paxos.fronts.etcd import rpc_pb2 as pb
 from paxos.fronts.etcd.calls import Call, CallError, Code
 from paxos.fronts.etcd.encoding import (
@@ -23,7 +25,7 @@ from paxos.fronts.etcd.encoding import (
 from paxos.fronts.etcd.errors import INVALID_SORT
 from paxos.fronts.etcd.spans import Span, span_of
 from paxos.fronts.etcd.store import Store
-from paxos.fronts.etcd.tasks import Steps
+from paxos.fronts.etcd.tasks import Steps, T
 
 STEP_ITEMS = 250  # About 2 ms to read and encode.
 
@@ -35,6 +37,7 @@ _SORTED_BY = {
     _Request.MOD: MODIFIED,
     _Request.VALUE: VALUE,
 }
+_RESTARTS = 2
 _KVS = 2  # The field of a RangeResponse.
 _rank = itemgetter(0)
 
@@ -205,6 +208,14 @@ class Reading:
             text = f"paxos: the reply would be over {most:,} bytes; ask for less, with a limit"
             raise CallError(Code.RESOURCE_EXHAUSTED, text)
         return [b"".join(parts)]
+
+
+def afresh(read: Callable[[], Steps[T]]) -> Steps[T]:
+    """Begins a long read again if its revision is compacted meanwhile, which etcd's never is."""
+    for _ in range(_RESTARTS):
+        with suppress(Compacted):
+            return (yield from read())
+    return (yield from read())
 
 
 def _fields(number: int, entries: list[Entry], values: list[bytes]) -> list[bytes]:

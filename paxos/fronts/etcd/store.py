@@ -14,7 +14,7 @@ from paxos.documents.txn import content
 from paxos.errors import PaxosError, Unavailable
 from paxos.formats.client import ALIVE_S
 from paxos.fronts.etcd.calls import Call, CallError
-from paxos.fronts.etcd.encoding import VALUE, Entry, Headers, as_json
+from paxos.fronts.etcd.encoding import VALUE, Entry, Headers, shown
 from paxos.fronts.etcd.errors import COMPACTED, FUTURE_REVISION, NO_LEADER, status_of
 from paxos.fronts.etcd.tasks import Done, Seats, Steps, Tasks
 from paxos.fronts.etcd.writer import Writer
@@ -123,19 +123,16 @@ class Store(Reader):
         if None not in values:
             return values
 
-        def convert() -> tuple[CallError | None, list[bytes]]:
-            try:
-                pairs = zip(entries, values, strict=True)
-                return None, [as_json(entry) if value is None else value for entry, value in pairs]
-            except CallError as error:
-                return error, []
+        def convert() -> list[bytes]:
+            pairs = zip(entries, values, strict=True)
+            return [shown(entry[VALUE]) if value is None else value for entry, value in pairs]
 
         size = sum(len(entries[at][VALUE]) for at, value in enumerate(values) if value is None)
         if size <= _INLINE_JSON_BYTES:
-            values = yield lambda done: done(*convert())
+            converted: list[bytes] = yield lambda done: done(None, convert())
         else:
-            values = yield lambda done: self._worker.run(convert, lambda pair: done(*pair))
-        return values
+            converted = yield lambda done: self._worker.run(convert, partial(done, None))
+        return converted
 
     def leaderless(self) -> bool:
         if (now := self.clock.now()) > self._looked_at + ALIVE_S:

@@ -144,10 +144,11 @@ class Transaction:
     def _holds(self, compare: pb.Compare) -> Steps[bool]:
         condition, found = _condition(compare), False
         for page in self._view.pages(self._span(compare), keys_only=condition[0] != "value"):
-            if not all(holds(entry[1:], *condition) for entry in page):
+            held = all(holds(entry[1:], *condition) for entry in page)
+            yield None  # After a failure too, since each nested transaction may have one.
+            if not held:
                 return False
             found = found or bool(page)
-            yield None
         return found or holds(None, *condition)
 
     # The reply

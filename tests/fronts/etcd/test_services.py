@@ -2,11 +2,12 @@
 
 import json
 
+import msgpack
 import pytest
 
 from paxos import limits
 from paxos.consensus.messages import Accepted, PreVote, Released
-from paxos.fronts.etcd import ranges
+from paxos.fronts.etcd import ranges, transactions
 from paxos.tls import Permit
 from support.etcd_client import HAS_LEADER, EtcdError, prefixed, put
 from support.etcd_sim import SimulatedEtcd, fill, formed
@@ -45,14 +46,33 @@ def test_both_interfaces_see_the_same_documents_and_revisions(cluster, etcd):
         assert (json.loads(kv.value), kv.mod_revision, event.kv) == (value, revision, kv)
 
 
-def test_a_structure_too_large_to_show_is_named(cluster, etcd, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_ETCD_STRUCTURE_BYTES", 100)
+@pytest.mark.parametrize(
+    "stored",
+    [msgpack.packb(["x" * 2000]), b"\x91" * 1000 + b"\1", b"\x81\x90\1", b"\x92\1"],
+    ids=["large", "deep", "a list as a key", "cut short"],
+)
+def test_a_structure_that_json_cannot_show_comes_as_it_is_stored(etcd, monkeypatch, stored):
+    monkeypatch.setattr(limits, "MAX_ETCD_STRUCTURE_BYTES", 2000)
     watch = etcd.watch(**ALL)
-    cluster.finish(cluster.client().save("big", ["x" * 100]))
-    with pytest.raises(EtcdError, match="FAILED_PRECONDITION: paxos: 'big' holds a structure"):
-        etcd.Range(**ALL)
-    assert "'big' holds a structure" in watch.receive().cancel_reason
-    assert keys(etcd.Range(**ALL, keys_only=True)) == [b"big"]
+    etcd.on_node(etcd.services._store.writer.write, ["save", "odd", stored], lambda *_: None)
+    [event] = watch.events(1)
+    assert event.kv.value == stored and list(etcd.Range(**ALL).kvs) == [event.kv]
+
+
+def test_compares_that_fail_give_way_to_other_calls(etcd, monkeypatch):
+    etcd.Put(key=b"k", value=b"v")
+    order, holds = [], transactions.holds
+
+    def slowly(*arguments):
+        etcd.cluster.scheduler.now += 0.002
+        order.append(arguments[-1])
+        return holds(*arguments)
+
+    monkeypatch.setattr(transactions, "holds", slowly)
+    for value in b"a", b"b":
+        fails = {"request_txn": {"compare": [{"key": b"k", "target": "VALUE", "value": value}]}}
+        call = etcd.begin("Txn", success=[fails] * 20)
+    assert call.receive().succeeded and len(order) == 40 and order != sorted(order)
 
 
 @pytest.mark.parametrize(
@@ -119,6 +139,27 @@ def test_a_long_range_lets_writes_pass_and_keeps_to_one_revision(cluster, etcd, 
     etcd.DeleteRange(key=b"k/0299")
     assert not scan.inbox and life.now() - began < 0.1
     reply = scan.receive()
+    assert (len(reply.kvs), reply.header.revision) == (300, revision)
+
+
+@pytest.mark.parametrize("in_txn", [False, True])
+def test_a_long_range_outlives_a_compaction(cluster, etcd, monkeypatch, in_txn):
+    fill(etcd, 300)
+    monkeypatch.setattr(ranges, "STEP_ITEMS", 2)
+    key_value = ranges.key_value
+
+    def slowly(*arguments):
+        cluster.scheduler.now += 0.001
+        return key_value(*arguments)
+
+    monkeypatch.setattr(ranges, "key_value", slowly)
+    txn = {"success": [{"request_range": ALL}]}
+    scan = etcd.begin("Txn", **txn) if in_txn else etcd.begin("Range", **ALL)
+    etcd.Put(key=b"k/0298")
+    revision = etcd.Put(key=b"k/0299").header.revision
+    etcd.Compact(revision=revision)
+    reply = scan.receive()
+    reply = reply.responses[0].response_range if in_txn else reply
     assert (len(reply.kvs), reply.header.revision) == (300, revision)
 
 
