@@ -108,6 +108,12 @@ class Store(Reader):
         cut: int = self.query(_LATEST)["cut"]
         return cut
 
+    @property
+    def first_watchable(self) -> int:
+        """A watch can start here, whether the history was compacted or ended by itself."""
+        kept: dict[str, int] = self.query(_LATEST)
+        return max(kept["cut"], kept["compacted"] + 1)
+
     def swept(self, prefix: str, sweep: int) -> Steps[Any]:
         """How many keys a large deletion took. Those are rare enough to poll for."""
         while True:

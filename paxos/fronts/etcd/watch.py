@@ -114,8 +114,8 @@ class WatchStream(Stream, Reader):
         self._watchers[watcher.id] = watcher
         self._watching.watchers += 1
         self._tell(watcher.id, created=True)
-        if request.start_revision and request.start_revision < (cut := self.store.cut):
-            self._cancel(watcher, compact_revision=cut)
+        if request.start_revision and request.start_revision < self.store.cut:
+            self._cancel(watcher, compact_revision=self.store.first_watchable)
         else:
             self._behind.append(watcher)
 
@@ -199,9 +199,8 @@ class WatchStream(Stream, Reader):
             try:
                 yield from self._watching.pages.take(self.call)
                 yield from self._advance(watcher)
-            except Compacted as error:
-                oldest = max(self.store.cut, (error.oldest or 0) + 1)
-                self._cancel(watcher, compact_revision=oldest)
+            except Compacted:
+                self._cancel(watcher, compact_revision=self.store.first_watchable)
             except CallError as error:
                 self._cancel(watcher, cancel_reason=error.text)
             finally:

@@ -60,6 +60,14 @@ def test_compaction_is_exact(etcd):
         etcd.cluster.run(5)
 
 
+def test_a_compacted_watch_is_told_a_revision_that_works(etcd):
+    etcd.Compact(revision=fill(etcd, 3))
+    etcd.cluster.finish(etcd.cluster.client().set_retention(versions=0))
+    revision = fill(etcd, 3)
+    etcd.cluster.run(5)
+    assert etcd.watch(**ALL, start_revision=1).receive().compact_revision == revision + 1
+
+
 def test_a_watcher_that_is_held_back_loses_nothing_or_is_told(etcd):
     patient, late = etcd.watch(**ALL), etcd.watch(**ALL)
     patient.far.backlogged = late.far.backlogged = True
