@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 import click
 
-from paxos import Client, Forbidden, InvalidRequest, OutcomeUnknown, PaxosError
+from paxos import Client, Conflict, Forbidden, InvalidRequest, OutcomeUnknown, PaxosError
 from paxos.cli.items import BadInput, Item, read_items
 from paxos.cli.main import failure
 from paxos.cli.options import with_client
@@ -19,10 +19,10 @@ BATCH_BYTES = 1 * MIB
 class Importer:
     """Saves items in order, a transaction at a time, and knows how far it has come."""
 
-    def __init__(self, db: Client, skip_leased: bool) -> None:
-        self.db, self._skip_leased = db, skip_leased
+    def __init__(self, db: Client, skip_leased: bool, if_absent: bool) -> None:
+        self.db, self._skip_leased, self._if_absent = db, skip_leased, if_absent
         self.written = 0
-        self.expired = self.leased = 0
+        self.expired = self.leased = self.present = 0
         self.place = "line 1"  # of the first item not known to be written
         self._batch: dict[str, Item] = {}
         self._batch_bytes = 0
@@ -54,6 +54,7 @@ class Importer:
         now = time.time()
         try:
             self.db.transact(
+                expect={item.key: 0 for item in items if self._if_absent},
                 save={item.key: item.value for item in items},
                 labels={item.key: item.labels for item in items},
                 ttl={
@@ -63,6 +64,11 @@ class Importer:
                 },
             )
             self.written += len(items)
+        except Conflict:
+            present = self.db.read_many(item.key for item in items)
+            self.present += len(present)
+            if absent := [item for item in items if item.key not in present]:
+                self._save(absent)
         except OutcomeUnknown as error:
             doubt = f"{self.place} to {items[-1].place} may have been written, and nothing after"
             raise failure(error, f"{counted(self.written)} written; {doubt}") from error
@@ -87,9 +93,15 @@ def _size_bytes(file: BinaryIO) -> int | None:
 @click.option("--allow-empty", is_flag=True, help="Take empty input to mean no documents.")
 @click.option("--empty-values", is_flag=True, help="Take etcd's keys though none has a value.")
 @click.option("--skip-leased", is_flag=True, help="Leave out etcd's keys that have a lease.")
+@click.option("--if-absent", is_flag=True, help="Leave out the keys that exist already.")
 @with_client
 def import_(
-    db: Client, file: BinaryIO, allow_empty: bool, empty_values: bool, skip_leased: bool
+    db: Client,
+    file: BinaryIO,
+    allow_empty: bool,
+    empty_values: bool,
+    skip_leased: bool,
+    if_absent: bool,
 ) -> None:
     """Save the documents of an export, or etcd's keys.
 
@@ -101,7 +113,7 @@ def import_(
       paxos import notes.jsonl
       etcdctl get --prefix "" -w json | paxos import
     """
-    importer, total = Importer(db, skip_leased), _size_bytes(file)
+    importer, total = Importer(db, skip_leased, if_absent), _size_bytes(file)
     try:
         with progress_bar(DOCUMENTS_COLUMN) as show:
             try:
@@ -119,6 +131,8 @@ def import_(
         note = f"{counted(importer.written)} written before it, and nothing from there on"
         raise failure(error, note, place) from error
     click.echo(f"Imported {counted(importer.written)}.", err=True)
+    if importer.present:
+        click.echo(f"Left out {counted(importer.present)} that existed.", err=True)
     if importer.expired:
         click.echo(f"Left out {counted(importer.expired)} that had expired.", err=True)
     if importer.leased and skip_leased:

@@ -75,6 +75,15 @@ def test_a_failed_export_leaves_the_old_file(paxos, tmp_path):
     assert [file.read_text() for file in tmp_path.iterdir()] == ["precious"]
 
 
+def test_if_absent_keeps_what_was_saved_since(paxos, db):
+    db.save("undo/1", "newer")
+    lines = [json.dumps({"key": f"undo/{n}", "value": "old"}) for n in range(3)]
+    assert (
+        "1 document that existed" in paxos("import", "--if-absent", input="\n".join(lines)).stderr
+    )
+    assert [each.value for each in db.list("undo/")] == ["old", "newer", "old"]
+
+
 def test_many_lines_as_windows_saves_them(paxos, db):
     lines = [json.dumps({"key": f"many/{n % 2500}", "value": n}) for n in [*range(2501), 2500]]
     paxos("import", input="\ufeff" + "\r\n \r\n".join(lines))
