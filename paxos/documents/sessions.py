@@ -83,16 +83,14 @@ class Sessions:
         self._wind(_Session(session_id, ttl_s, prefix, granted_at=self._versions.revision))
         return session_id
 
-    def renew(self, session_id: int, prefix: str = "") -> float | None:
+    def renew(self, session_id: int, prefix: str = "") -> None:
         session = self._live([session_id, prefix])
         self.timers.remove(session.deadline_ms, ordinal(session.id))
         self._wind(session)
-        return session.ttl_s if self._moment.version > 1 else None
 
-    def close(self, session_id: int, prefix: str = "") -> bool | None:
-        if was_open := self._sessions.get(ordinal(session_id)) is not None:
+    def close(self, session_id: int, prefix: str = "", must_exist: bool = False) -> None:
+        if must_exist or self._sessions.get(ordinal(session_id)):
             self._end(self._named(session_id, prefix))
-        return was_open if self._moment.version > 1 else None
 
     def describe(self, session_id: int, prefix: str = "", start: str | None = None) -> list[Any]:
         session, own = self._live(session_id), ordinal(session_id)

@@ -11,7 +11,7 @@ from paxos.storage.state import State
 # The cluster's time goes on from the last stamp in the log, so a restart of all nodes loses what
 # has passed since. While a key or a session waits to expire, that is at most this.
 STAMP_S = 60.0
-_CATCH_UP = 4  # times as many keys expire in one step, when they are a second late
+_CATCH_UP = 2  # times as many keys expire in one step, when they are a second late
 
 
 class Upkeep:

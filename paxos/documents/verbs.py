@@ -99,7 +99,7 @@ def _under(prefix: str, *_: object) -> Scope:
     return [(prefix,)]
 
 
-def _session(ttl_or_id: float, prefix: str = "") -> Scope:
+def _session(ttl_or_id: float, prefix: str = "", *_: object) -> Scope:
     return (prefix,)
 
 
@@ -210,7 +210,7 @@ CLIENT_COMMANDS = {
     ),
     "close_session": Command(
         Sessions.close,
-        [arg.session, arg.prefix],
+        [arg.session, arg.prefix, arg.since(2, arg.flag)],
         touches=_all,
         reach=_session,
         weight=_some,

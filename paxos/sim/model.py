@@ -218,14 +218,12 @@ class Model:
         self._sessions[session] = ttl_s, self._now + ttl_s
         return session
 
-    def _renew(self, session: int, prefix: str = "") -> Any:
+    def _renew(self, session: int, prefix: str = "") -> None:
         self._require({"session": session})
         self._grant(session, self._sessions.pop(session)[0])
-        return _ANY
 
-    def _close_session(self, session: int, prefix: str = "") -> Any:
+    def _close_session(self, session: int, prefix: str = "") -> None:
         self._end(session, self._next)
-        return _ANY
 
     def _owned(self, session: int) -> list[str]:
         return [key for key, each in self.documents.items() if each.session == session]

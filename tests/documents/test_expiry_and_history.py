@@ -33,7 +33,7 @@ def test_many_keys_expire_in_bounded_steps(db, store):
         db.transact(save={f"{part}/{n}": n for n in range(1000)}, ttl=1)
     slot = store.executor.applied
     store.wait(5)
-    assert (db.count(), store.executor.applied - slot) == (0, 3)
+    assert (db.count(), store.executor.applied - slot) == (0, 5)
 
 
 def test_the_time_is_recorded_now_and_then_only_while_a_key_waits(db, store):

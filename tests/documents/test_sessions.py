@@ -74,7 +74,9 @@ def test_a_granted_id_is_used_by_no_other_session_and_ends_with_a_restore(db, st
     store.restart("restored", 1000)
     assert store.query("sessions", "") == [[], None] and not list(db.list())
     store.execute("grant", 1, 10)
-    assert store.execute("renew", 1) == 10
+    store.execute("close_session", 1, "", True)
+    with pytest.raises(NotFound):
+        store.execute("close_session", 1, "", True)
 
 
 def test_a_session_reaches_nothing_outside_its_prefix(db, store):

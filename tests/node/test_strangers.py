@@ -18,6 +18,7 @@ from paxos.formats import peer
 from paxos.formats.address import parse_address
 from paxos.formats.frames import frame, pack
 from paxos.formats.greeting import JOIN, LEARN, PROPOSE, Greeting
+from paxos.formats.versions import NEWEST
 from paxos.net.tcp import TcpNetwork
 from paxos.tls import Credentials
 from support.cluster import run_cli
@@ -57,7 +58,7 @@ def test_malformed_messages_and_members_cost_only_their_connection(cluster):
 
     slot = cluster.members()[leader.name]["applied"] + 1
     later = [pack([0.0, [entry], 0.0]) for entry in entries[-2:]]
-    later.append(b"M" + pack([[astuple(voter)], [], 2]))
+    later.append(b"M" + pack([[astuple(voter)], [], NEWEST + 1]))
     lies = [Prepare(Ballot(2**63 - 1, "1234"), 1), Fetched(slot, (b"\xc1",))]
     for value in (b"\xc1", b"M", b"M" + pack([[], []]), pack([0.0, [b"\xc1"], 0.0]), *later):
         lies.append(Accept(Ballot(50, "1234"), slot, value, slot))

@@ -1,5 +1,6 @@
 """The Lease service. A lease is a session, confined to the prefix of whoever granted it."""
 
+from contextlib import suppress
 from functools import partial
 from math import ceil
 from random import Random
@@ -55,8 +56,9 @@ class Leases:
         check_writer(call.permit)
         yield from store.cleared()
         if found := _find(store, call, request.ID):
-            command = ["close_session", session_of(request.ID), found[2]]
-            if (yield from store.write(call, command)) is not False:  # None at cluster version 1.
+            with suppress(NotFound):
+                command = ["close_session", session_of(request.ID), found[2], True]
+                yield from store.write(call, command)
                 return self._header()
         raise CallError(*errors.LEASE_NOT_FOUND)
 
