@@ -36,6 +36,9 @@ class Changes:
         self._open: list[Any] = []
         if stored := self._counters.get(b"changes"):
             self.count, self._first_run, self._open = unpackb(stored)
+        # The runs that may concern a selector. It is not stored, so any up to `_unknown` may too.
+        self._labelled: set[int] = set()
+        self._unknown = self.count // self.per_run
 
     def flush(self) -> None:
         self._counters.put(b"changes", self._pack((self.count, self._first_run, self._open)))
@@ -46,6 +49,9 @@ class Changes:
         if not self.count % self.per_run:
             self._runs.put(ordinal(self.count // self.per_run - 1), self._pack(self._open))
             self._open = []
+
+    def next_is_labelled(self) -> None:
+        self._labelled.add(self.count // self.per_run)
 
     def row(self, number: int) -> bytes | None:
         return self._field(number, _ROW)
@@ -58,14 +64,17 @@ class Changes:
         index, offset = divmod(number, self.per_run)
         return self._run(index)[offset * _FIELDS : offset * _FIELDS + _REPLACED]
 
-    def between(self, first: int, stop: int) -> Iterator[tuple[int, bytes, bytes]]:
-        """The number, key and row of those that are kept."""
+    def between(
+        self, first: int, stop: int, labelled: bool = False
+    ) -> Iterator[tuple[int, bytes, bytes]]:
+        """The number, key and row of those that are kept. `labelled` skips most plain ones."""
         first = max(first, self._first_run * self.per_run)
         while first < stop:
             index, offset = divmod(first, self.per_run)
-            run, end = self._run(index)[offset * _FIELDS :], min(stop, (index + 1) * self.per_run)
-            yield from zip(range(first, end), run[_KEY::_FIELDS], run[_ROW::_FIELDS], strict=False)
-            first = end
+            numbers = range(first, first := min(stop, (index + 1) * self.per_run))
+            if not labelled or index in self._labelled or index <= self._unknown:
+                run = self._run(index)[offset * _FIELDS :]
+                yield from zip(numbers, run[_KEY::_FIELDS], run[_ROW::_FIELDS], strict=False)
 
     def first_after(self, after: int) -> int:
         """The number of the first change with a later revision, or of the next to come."""
@@ -89,6 +98,7 @@ class Changes:
         stop = min(number // self.per_run, self._first_run + most)
         while self._first_run < stop:
             self._runs.delete(ordinal(self._first_run))
+            self._labelled.discard(self._first_run)
             self._first_run += 1
 
     def erase_below(self, number: int) -> None:

@@ -48,8 +48,8 @@ class _Stretch:
         self, changes: Changes, stop: int, wanted: list[Requirement], page: Page
     ) -> Iterable[int]:
         by_label = self._by_label
-        page.passed(stop - self._labelled)
-        for number, key, stored in changes.between(self._labelled, stop):
+        for number, key, stored in changes.between(self._labelled, stop, labelled=True):
+            page.passed()
             if key == RANGE_KEY:
                 by_label.setdefault(NO_LABEL, []).append(number)
             elif key and ((row := unpackb(stored))[LABELS] or row[OLD_LABELS]):

@@ -132,6 +132,7 @@ class Versions:
         if labels or old_labels:
             self._index.update(key, ordinal(revision), old_labels or {}, labels or {})
             if not sweep:
+                self._changes.next_is_labelled()
                 self._news.labelled[len(self._news.keys)] = old_labels, labels
         writes, skips = was[WRITES] + 1, was[SKIPS]
         if not writes % _STRIDE:
@@ -175,6 +176,7 @@ class Versions:
     def announce(self, sweep: Sweep) -> None:
         """One change stands for all of a sweep's deletions."""
         row = self._pack((sweep.id, sweep.start, sweep.end))
+        self._changes.next_is_labelled()
         self._changes.add(sweep.revision, RANGE_KEY, row, None)
         self._news.ranges.append((sweep.start, sweep.end))
 
