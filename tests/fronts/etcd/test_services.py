@@ -386,7 +386,7 @@ def test_alarms_follow_the_disks_and_cannot_be_set(cluster, etcd):
     ("path", "advice"),
     [
         ("/etcdserverpb.Maintenance/Snapshot", "paxos backup"),
-        ("/v3/cluster/member/remove", "paxos remove"),
+        ("/v3/cluster/member/remove", "paxos member remove"),
         ("/etcdserverpb.Auth/Authenticate", "paxos certs"),
         ("/what", "docs/etcd.md"),
     ],
