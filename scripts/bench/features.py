@@ -17,6 +17,8 @@ they go through Python, the command line (whose times include starting Python) a
   delete-prefix  of all the documents
   increment      one counter and 16 processes, beside plain saves; a tenth as many calls
   mirror, queue  starting a mirror and following a save; putting and taking jobs
+  holders        a semaphore and a registration, beside a hundredth as many others
+  own-types      encode=, decode= and merge=, on a set of as many numbers
   crowds         saves for --seconds, while --crowd, or a tenth as many, wait for something else
 
 Each checks its answer.
@@ -222,6 +224,8 @@ SIZED: dict[str, Callable[..., Iterator[Row]]] = {
     "delete-prefix": sizes.delete_prefix,
     "increment": sizes.increment,
     "mirror": sizes.mirror,
+    "holders": sizes.holders,
+    "own-types": sizes.own_types,
     "queue": sizes.queue,
     "crowds": crowds,
 }

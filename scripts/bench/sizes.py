@@ -18,6 +18,7 @@ from paxos.bench.scratch import wait_until
 VALUE = "v" * VALUE_BYTES
 PROCESSES = 16
 SLOW_SHARE = 10  # what goes one call at a time is done for one document in so many
+HOLDER_SHARE = 100
 HOUR_S = 3600
 
 
@@ -194,3 +195,37 @@ def queue(ways: Ways, size: int) -> Iterator[Row]:
     time_s = median(timed(do_one)[1] for _ in range(ways.repeats))
     expect(ways.db.count(jobs.prefix), count - ways.repeats, "the jobs that are left")
     yield Row("take and finish one of them", time_s=time_s)
+
+
+def holders(ways: Ways, size: int) -> Iterator[Row]:
+    db, name, count = ways.db, f"holders/{size}", max(1, size // HOLDER_SHARE)
+    for _ in range(count):
+        session = db.execute(["open_session", HOUR_S])
+        db.execute(["acquire", name, session, b"\xc0", count + 1])
+        db.save(f"{name}/{session}", VALUE, session=session)
+
+    def take_permit() -> None:
+        with db.semaphore(name, count + 1, wait=0):
+            pass
+
+    def register() -> None:
+        with db.register(f"{name}/mine", VALUE):
+            pass
+
+    for what, call in ("take and return a permit", take_permit), ("register and leave", register):
+        time_s = median(timed(call)[1] for _ in range(ways.repeats))
+        yield Row(f"{what}, beside {count:,} others", time_s=time_s)
+    expect(db.count(f"{name}/"), count, "the others' registrations")
+
+
+def own_types(ways: Ways, size: int) -> Iterator[Row]:
+    key, address, times_s = f"types/{size}", ways.rig.leader_first()[-1].address, []
+    with Client(address, encode=sorted, decode=set, **ways.rig.options) as db:
+        db.save(key, set(range(size)))
+        for number in range(size, size + ways.repeats):
+            base = db.read(key)
+            db.save(key, base.value | {number})
+            edit = partial(db.save, key, base.value | {-number}, base=base)
+            times_s.append(timed(partial(edit, merge=lambda _, ours, theirs: ours | theirs))[1])
+        expect(len(db.read(key).value), size + 2 * ways.repeats, "the merged set")
+    yield Row("merge a set, with one's own codec and merge", time_s=median(times_s))

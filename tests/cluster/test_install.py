@@ -38,6 +38,7 @@ def as_git_url(source):
     return f"git+{source.as_uri()}"
 
 
+@pytest.mark.long
 @pytest.mark.timeout(300)
 @pytest.mark.parametrize("package", [as_wheel, as_git_url])
 def test_an_installed_copy_keeps_the_promises(package, tmp_path, make_cluster, monkeypatch):

@@ -71,6 +71,7 @@ def plain(scenario, instants=()):
     return {*numbers, *(frozenset(f for f in each if type(f) is not Sent) for _, each, _ in seen)}
 
 
+@pytest.mark.long
 @each_small
 def test_the_search_reaches_just_what_plain_interleaving_does(scenario):
     search = searched(scenario)

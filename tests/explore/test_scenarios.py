@@ -13,6 +13,7 @@ def explore(name):
     return CliRunner().invoke(main, [name], catch_exceptions=False)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", [scenario.name for scenario in DEFAULT])
 def test_no_order_of_steps_breaks_an_invariant(name):
     result = explore(name)
