@@ -23,6 +23,8 @@ _DECODED_RUNS = 64  # Watchers all want the same few.
 # writes out later is a change with an empty key, under the revision that is then the latest.
 RANGE_KEY = b"\xff"
 
+Change = tuple[int, int, bytes, bytes]  # Its number, revision, key and row.
+
 
 class Changes:
     def __init__(self, state: State) -> None:
@@ -59,22 +61,21 @@ class Changes:
     def replaced(self, number: int) -> bytes | None:
         return self._field(number, _REPLACED)
 
-    def at(self, number: int) -> list[Any]:
-        """The revision, key and row of a change that is kept."""
+    def at(self, number: int) -> Change:
         index, offset = divmod(number, self.per_run)
-        return self._run(index)[offset * _FIELDS : offset * _FIELDS + _REPLACED]
+        run, at = self._run(index), offset * _FIELDS
+        return number, run[at + _REVISION], run[at + _KEY], run[at + _ROW]
 
-    def between(
-        self, first: int, stop: int, labelled: bool = False
-    ) -> Iterator[tuple[int, bytes, bytes]]:
-        """The number, key and row of those that are kept. `labelled` skips most plain ones."""
+    def between(self, first: int, stop: int, labelled: bool = False) -> Iterator[Change]:
+        """Those that are kept. `labelled` skips most plain ones."""
         first = max(first, self._first_run * self.per_run)
         while first < stop:
             index, offset = divmod(first, self.per_run)
             numbers = range(first, first := min(stop, (index + 1) * self.per_run))
             if not labelled or index in self._labelled or index <= self._unknown:
                 run = self._run(index)[offset * _FIELDS :]
-                yield from zip(numbers, run[_KEY::_FIELDS], run[_ROW::_FIELDS], strict=False)
+                fields = run[_REVISION::_FIELDS], run[_KEY::_FIELDS], run[_ROW::_FIELDS]
+                yield from zip(numbers, *fields, strict=False)
 
     def first_after(self, after: int) -> int:
         """The number of the first change with a later revision, or of the next to come."""
@@ -88,8 +89,9 @@ class Changes:
         low, step = last, 1
         while low > self._first_run and begins_later(low):
             low, step = max(self._first_run, low - step), 2 * step
-        start = bisect_left(range(last + 1), True, low + 1, key=begins_later) - 1
-        return start * self.per_run + bisect_right(self._run(start)[_REVISION::_FIELDS], after)
+        if low < last:
+            low = bisect_left(range(last + 1), True, low + 1, key=begins_later) - 1
+        return low * self.per_run + bisect_right(self._run(low)[_REVISION::_FIELDS], after)
 
     def has_run_below(self, number: int) -> bool:
         return self._first_run < number // self.per_run

@@ -96,7 +96,7 @@ class History:
         self.unlabelled: list[tuple[bytes, bytes]] = []
 
     def upgrade(self) -> None:
-        """Called before each batch from cluster version 2 on."""
+        """Called once the cluster is at version 2, and at each later start."""
         if not self._lost:
             self._lost = [Forgotten(self.forgotten), Forgotten(self.compacted)]
             self._unburied = [self._oldest, self._next]
@@ -146,7 +146,7 @@ class History:
             entry = self._entry(self._oldest)
             self._first = entry.revision, entry.at
         revision, at = self._first
-        if now < min(self._held_until, at + HOLD_S):
+        if now < self._held_until and now < at + HOLD_S:
             return False
         too_many = self.versions > self.max_versions and at + self.max_age_s <= now
         return too_many or self.bytes > self.max_bytes or revision < self.cut
@@ -216,8 +216,11 @@ class History:
         count, size, end = self.replaced, self.replaced_bytes, self._changes.count
         if self._lost:
             # A deletion's key is in its grave, its change and its note; a label's in two places.
-            size += _ROW_BYTES + sum(3 * len(key) + _ROW_BYTES for key, _ in self.deleted)
-            size += sum(2 * len(key) + _ROW_BYTES for key, _ in self.unlabelled)
+            size += _ROW_BYTES
+            for key, _ in self.deleted:
+                size += 3 * len(key) + _ROW_BYTES
+            for key, _ in self.unlabelled:
+                size += 2 * len(key) + _ROW_BYTES
         self.replaced = self.replaced_bytes = 0
         self.versions += count
         self.bytes += size

@@ -30,5 +30,7 @@ def shared_start(one: bytes, other: bytes) -> bytes:
 
 def range_of(prefix: str, options: Options = NO_OPTIONS) -> Range:
     start = prefix.encode()
-    whole = Range(start, start + b"\0" if options.get("exact") else end_of(start))
-    return whole.within(bound(options.get("start", start)), bound(options.get("end", whole.end)))
+    end = start + b"\0" if options.get("exact") else end_of(start)
+    if "start" in options:
+        start = max(start, bound(options["start"]))
+    return Range(start, min(end, bound(options["end"])) if "end" in options else end)

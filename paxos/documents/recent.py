@@ -10,7 +10,7 @@ from itertools import chain
 
 from msgpack import unpackb
 
-from paxos.documents.changes import RANGE_KEY, Changes
+from paxos.documents.changes import RANGE_KEY, Change, Changes
 from paxos.documents.page import Page
 from paxos.documents.ranges import Range
 from paxos.documents.row import LABELS, OLD_LABELS
@@ -32,7 +32,7 @@ class _Stretch:
     def by_key(self, changes: Changes, stop: int, keys: Range, page: Page) -> Iterable[int]:
         ordered, by_key = self._keys, self._by_key
         page.passed((stop - self._keyed) // _INDEXED_PER_KEY)
-        for number, key, _ in changes.between(self._keyed, stop):
+        for number, _, key, _ in changes.between(self._keyed, stop):
             key = key[:_KEY_BYTES]
             if key in by_key:
                 by_key[key].append(number)
@@ -48,7 +48,7 @@ class _Stretch:
         self, changes: Changes, stop: int, wanted: list[Requirement], page: Page
     ) -> Iterable[int]:
         by_label = self._by_label
-        for number, key, stored in changes.between(self._labelled, stop, labelled=True):
+        for number, _, key, stored in changes.between(self._labelled, stop, labelled=True):
             page.passed()
             if key == RANGE_KEY:
                 by_label.setdefault(NO_LABEL, []).append(number)
@@ -76,19 +76,22 @@ class Recent:
         page: Page,
         wanted: list[Requirement] | None = None,
         number: int = 0,
-    ) -> Iterator[tuple[int, int, bytes, bytes]]:
-        """The number, revision, key and row of each change that may be of concern, in order.
+    ) -> Iterator[Change]:
+        """Each change that may be of concern, in order.
 
         They begin after a revision, and not before `number`. Once the page is full there are
         others too, so that the caller has somewhere to stop.
         """
         changes = self._changes
         number = max(number, changes.first_after(after))
+        dense = False  # The index is no help to a watcher that wants most of the changes.
         while number < changes.count:
             first = number - number % self._size
             stop = min(first + self._size, changes.count)
-            numbers: Iterable[int] = range(number, stop)
-            if stop - number > changes.per_run // 4 and not page.full:
+            if dense or stop - number <= changes.per_run // 4 or page.full:
+                dense = False
+                yield from changes.between(number, stop)
+            else:
                 stretch = self._stretch(first)
                 page.searched()
                 if wanted:
@@ -96,6 +99,6 @@ class Recent:
                 else:
                     found = stretch.by_key(changes, stop, keys, page)
                 numbers = sorted({each for each in found if each >= number})
-            for each in numbers:
-                yield each, *changes.at(each)
+                dense = 2 * len(numbers) > stop - number
+                yield from changes.between(number, stop) if dense else map(changes.at, numbers)
             number = stop

@@ -165,10 +165,11 @@ class DocumentStore(StateMachine):
         return self.cluster_version > 1 and self._upkeep.due(self.now)
 
     def begin_batch(self) -> None:
-        moment = self._moment
-        moment.now, moment.date_ms = self.now, int(self.date * 1000)
-        moment.epoch_ms, moment.version = round((self.date - self.now) * 1000), self.cluster_version
-        if moment.version > 1:
+        moment, now, date = self._moment, self.now, self.date
+        moment.now, moment.date_ms = now, int(date * 1000)
+        moment.epoch_ms = int((date - now) * 1000 + 0.5)
+        if moment.version != self.cluster_version:
+            moment.version = self.cluster_version
             self._history.upgrade()
         self._news.clear(self._versions.revision)
 

@@ -127,9 +127,10 @@ def _transacted(conditions: Options, changes: list[Any], options: Options = NO_O
 
 
 def _watch_awaits(prefix: str, place: object, options: Options = NO_OPTIONS) -> Interests:
-    selector = selectors.parse(options.get("selector", ""))
-    shared = max(prefix.encode(), shared_start(*range_of(prefix, options)), key=len)
-    part = prefix.encode() if options.get("exact") else (shared,)
+    selector, shared = selectors.parse(options.get("selector", "")), prefix.encode()
+    if "start" in options and not options.get("exact"):
+        shared = max(shared, shared_start(*range_of(prefix, options)), key=len)
+    part = shared if options.get("exact") else (shared,)
     return [(selector if selector.requirements else DOCUMENTS, part)]
 
 

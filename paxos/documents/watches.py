@@ -96,21 +96,22 @@ class Watches:
 
     def _fill(self, watch: _Watch, place: Place) -> Place | None:
         """Returns where it stopped, or None if it reached the latest revision."""
-        keys, page, begun = watch.keys, watch.page, place.after + 1
+        (first, end), page, begun = watch.keys, watch.page, place.after + 1
         wanted = [each for each in watch.selector.requirements if not each.negated]
         for number, revision, key, stored in self._recent.changes(
-            place.after, keys, page, wanted, place.number
+            place.after, watch.keys, page, wanted, place.number
         ):
-            if page.full and revision > begun:
-                return Place(revision - 1)
-            if page.overfull or (page.full and not key):
-                return Place(revision - 1, number)
+            if page.full:
+                if revision > begun:
+                    return Place(revision - 1)
+                if page.overfull or not key:
+                    return Place(revision - 1, number)
             begun = revision
             if key == RANGE_KEY:
                 start = place.key if number == place.number else b""
                 if stopped_at := self._sweep(watch, revision, stored, start):
                     return Place(revision - 1, number, stopped_at)
-            elif key and keys.holds(key):
+            elif key and first <= key < end:
                 page.decoded(len(stored))
                 self._add(watch, key, unpackb(stored))
             else:

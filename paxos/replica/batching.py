@@ -109,9 +109,9 @@ class Batcher:
         after = max(self._last_stamp, self._executor.stamp)
         self._last_stamp = max(after, self._stamp())
         if self._executor.version > 1:
-            date = min(max(0.0, self._turn.date()), LAST_DATE)
+            date = self._turn.date()
             if abs(date - self._last_stamp - (self._executor.epoch or 0.0)) > DATE_DRIFT_S:
-                entries.insert(0, self._pack(Date(DATE, date)))
+                entries.insert(0, self._pack(Date(DATE, min(max(0.0, date), LAST_DATE))))
         return self._pack(Batch(self._last_stamp, entries, after, self._signature))
 
     def _stamp(self) -> float:
