@@ -10,7 +10,7 @@ class Tuning(NamedTuple):
     passed_bytes: int = 4 * MIB  # of the skipped votes that a witness adds to it
     fetch_bytes: int = MIB  # of the slots in one Fetched
     eager_ticks: int = 10  # how long a follower stays eager after somebody last waited
-    checkpoint_bytes: int = 8 * MIB
+    checkpoint_bytes: int = 16 * MIB
     scrub_rest_s: float = 5.0  # between two passes
     scrub_rows: int = 1000  # of the state, checked at a time
     scrub_bytes: int = 256 * KIB  # of the log, checked at a time

@@ -11,7 +11,7 @@ from paxos.storage.log import AcceptorLog
 CHECKPOINT_S = 5.0
 # With this much waiting for the disk, the replica takes in no more until it has drained.
 CONGESTED_BYTES = 32 * 2**20
-TIGHT_SHARE = 8  # On a full disk checkpoints are this much smaller and sooner, to need less room.
+TIGHT_SHARE = 16  # On a full disk checkpoints are this much smaller and sooner, to need less room.
 RETRY_S = 1.0  # after a checkpoint that found the disk full
 
 

@@ -156,7 +156,7 @@ class Space:
         if state.rewriting or now < self._failed_at + REST_S:
             return
         file, used = state.sizes
-        slack, unused = 4 * state.tuning.checkpoint_bytes, file - used
+        slack, unused = 2 * state.tuning.checkpoint_bytes, file - used
         # The copy needs its size, and the node needs room to work meanwhile.
         spare = volume.free - state.unsaved_bytes - used - used // 8
         reserved = max(volume.reserved - LOG_SHARE_BYTES, 0)

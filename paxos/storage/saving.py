@@ -106,7 +106,7 @@ class Saving:
         else:
             # Enough to outpace the old file's growth, but the next checkpoint cannot wait long.
             unit = self._tuning.checkpoint_bytes
-            quota = min(2 * unit + 2 * self._churn_bytes, 8 * unit)
+            quota = min(unit + 2 * self._churn_bytes, 4 * unit)
             self._copy_slice(self._rewrite.stretch(self._changes(), quota, self._sums, self._seal))
 
     def _copy_slice(self, slices: Iterator[bool]) -> None:
