@@ -120,7 +120,7 @@ def open_store(url: str) -> Store:
         try:
             from paxos.archive.s3 import BucketStore
         except ImportError as error:
-            raise ArchiveError("s3:// needs an extra: pip install 'twisted-paxos[s3]'") from error
+            raise ArchiveError("s3:// needs an extra: pip install '.[s3]'") from error
         return BucketStore(match[1], (match[2] or "").strip("/"))
     raise ArchiveError("an archive's URL is file:///ABSOLUTE/PATH or s3://BUCKET/PREFIX")
 

@@ -364,7 +364,7 @@ def test_bad_input_names_its_cause(copy, root, url, tmp_path):
 
 def test_a_bucket_names_the_extra_that_it_needs(monkeypatch):
     monkeypatch.setitem(sys.modules, "paxos.archive.s3", None)
-    with pytest.raises(ArchiveError, match=r"twisted-paxos\[s3\]"):
+    with pytest.raises(ArchiveError, match=r"\[s3\]"):
         open_store("s3://bucket")
 
 
