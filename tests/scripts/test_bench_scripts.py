@@ -10,7 +10,10 @@ import pytest
 
 from support.scripts import run_script
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read /proc")
+pytestmark = [
+    pytest.mark.long,
+    pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read /proc"),
+]
 
 
 def table(script, arguments):

@@ -155,12 +155,12 @@ def test_a_newcomer_whose_seeds_are_all_gone_is_shown_the_way_by_a_member():
 def test_a_leader_whose_disk_is_briefly_behind_keeps_leading(disk):
     with story() as cluster:
         a, leader = cluster["a"], cluster["a"].paxos.leader
-        clients = [cluster.client("a", 30) for _ in range(12)]
+        clients = [cluster.client("a", 30) for _ in range(15)]
         for client in clients:
             cluster.finish(client.save("k", "old"))
         a.workers[disk].hold()
         large = "x" * 500_000
-        tasks = [clients[number // 8].save(str(number), large) for number in range(96)]
+        tasks = [clients[number // 8].save(str(number), large) for number in range(120)]
         cluster.wait(lambda: a.replica.checkpoints.congested, 1)
         cluster.run(0.05)
         assert set(leader.proposer.proposals) <= set(a.paxos.acceptor.votes)

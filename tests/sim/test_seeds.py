@@ -24,6 +24,12 @@ def simulate(*arguments, **environment):
     return done.stdout
 
 
+@pytest.mark.timeout(600)
+def test_further_seeds_keep_every_invariant():
+    assert "150 of 150 seeds passed" in simulate("--first", SEEDS, "--seeds", 150)
+
+
+@pytest.mark.long
 @pytest.mark.timeout(900)
 def test_hundreds_of_seeds_keep_every_invariant_and_reach_every_feature():
     report = simulate("--seeds", SEEDS)
