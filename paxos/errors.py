@@ -101,6 +101,10 @@ def needs_tls(address: str) -> StartError:
     )
 
 
+def in_the_future(revision: int, latest: int, **facts: Any) -> InvalidRequest:
+    return InvalidRequest(f"revision {revision} is in the future; the latest is {latest}", **facts)
+
+
 def no_space(reason: str) -> OutcomeUnknown:
     """A node cannot tell whether an earlier try was applied. The client can, in `from_wire`."""
     return OutcomeUnknown(f"{reason}; an earlier try, if any, may be applied", no_space=reason)

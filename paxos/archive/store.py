@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Protocol
 
 from paxos.errors import PaxosError
-from paxos.storage.disk import sync_folder
+from paxos.storage.disk import sync_file, sync_folder
 
 UNFINISHED = "unfinished"  # The subfolder in which files are written.
 ABANDONED_S = 600.0
@@ -66,7 +66,7 @@ class FolderStore:
                 with open(descriptor, "wb") as file:
                     file.write(data)
                     file.flush()
-                    os.fsync(descriptor)
+                    sync_file(descriptor)
                 with contextlib.suppress(FileExistsError):
                     (os.replace if replace else os.link)(temporary, path)
             finally:

@@ -11,7 +11,7 @@ from paxos.documents.page import Page
 from paxos.documents.ranges import Range
 from paxos.documents.row import CREATED, HIDES, NUMBER, PREVIOUS, REVISION, SKIPS, WRITES, Row
 from paxos.documents.versions import Versions
-from paxos.errors import InvalidRequest
+from paxos.errors import in_the_future
 from paxos.storage.state import State
 
 
@@ -28,7 +28,7 @@ class Past:
         if at is None:
             return latest
         if at > latest:
-            raise InvalidRequest(f"revision {at} is in the future; the latest is {latest}")
+            raise in_the_future(at, latest)
         self._history.require(at)
         return at
 

@@ -16,6 +16,9 @@ class Range(NamedTuple):
     def holds(self, key: bytes) -> bool:
         return self.start <= key < self.end
 
+    def covers(self, start: bytes, end: bytes) -> bool:
+        return self.start <= start and end <= self.end
+
     def within(self, start: bytes, end: bytes) -> "Range":
         return Range(max(self.start, start), min(self.end, end))
 

@@ -72,14 +72,13 @@ class Sweeps:
         self._news.tell(SWEPT, ordinal(sweep.id))
 
     def swept(self, prefix: str, sweep_id: int) -> Any:
-        stored = self._swept.get(ordinal(sweep_id))
-        found = [
-            (each.start, each.end, None) for each in self._hidden.sweeps if each.id == sweep_id
-        ]
-        for start, end, count in [unpack(stored)] if stored else found:
-            if range_of(prefix).within(start, end) == (start, end):
-                if count is None:
-                    raise NotYet(None)
+        keys = range_of(prefix)
+        for sweep in self._hidden.sweeps:
+            if sweep.id == sweep_id and keys.covers(sweep.start, sweep.end):
+                raise NotYet(None)
+        if stored := self._swept.get(ordinal(sweep_id)):
+            start, end, count = unpack(stored)
+            if keys.covers(start, end):
                 return count
         raise NotFound(f"there is no record of the deletion {sweep_id} under {prefix!r}")
 

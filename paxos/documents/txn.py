@@ -19,7 +19,7 @@ from paxos.documents.sessions import Sessions
 from paxos.documents.sweeps import Sweeps
 from paxos.documents.versions import Versions
 from paxos.documents.writes import Writes
-from paxos.errors import Compacted, Forbidden, InvalidRequest, NotFound
+from paxos.errors import Compacted, Forbidden, InvalidRequest, NotFound, in_the_future
 from paxos.storage.state import State
 
 Target = str | list[Any]  # A key, or [prefix, options].
@@ -190,8 +190,7 @@ class Transactions:
     def _require_kept(self, revision: int) -> None:
         history, latest = self._history, self._versions.revision
         if revision > latest:
-            message = f"revision {revision} is in the future; the latest is {latest}"
-            raise InvalidRequest(message, cause="future")
+            raise in_the_future(revision, latest, cause="future")
         history.require(revision)
         if revision < history.cut:
             raise Compacted(f"history has been compacted up to {history.cut}", oldest=history.cut)

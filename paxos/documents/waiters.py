@@ -50,9 +50,9 @@ class StoreWaiters:
             if changed and channel in channels:
                 found |= channels[channel].touched_by(set(changed))
         for start, end in news.ranges:
-            for channel in channels.keys() & {DOCUMENTS}, self._filed:
-                for each in channel:
-                    found |= channels[each].overlapping(start, end)
+            for channel in DOCUMENTS, *self._filed:
+                if channel in channels:
+                    found |= channels[channel].overlapping(start, end)
         return found
 
     def resume(self, query: Any, touched: bool) -> Any:

@@ -17,7 +17,7 @@ from paxos.documents.sessions import Sessions
 from paxos.documents.sweeps import Sweeps
 from paxos.documents.timers import deadline_after
 from paxos.documents.versions import Versions
-from paxos.errors import Conflict, InvalidRequest, NotFound
+from paxos.errors import Conflict, InvalidRequest, NotFound, in_the_future
 from paxos.machine.encoding import unpack
 
 
@@ -77,7 +77,7 @@ class Writes:
 
     def compact(self, revision: int) -> None:
         if revision > (latest := self._versions.revision):
-            raise InvalidRequest(f"revision {revision} is in the future; the latest is {latest}")
+            raise in_the_future(revision, latest)
         self._history.compact(revision)
 
     def delete(self, key: str, options: Options = NO_OPTIONS) -> int:

@@ -8,7 +8,7 @@ from twisted.internet.defer import Deferred
 
 from paxos import limits
 from paxos.client.operation import Read
-from paxos.errors import InvalidRequest, PaxosError, Unavailable
+from paxos.errors import PaxosError, Unavailable, in_the_future
 from paxos.fronts.http.asking import Ask
 from paxos.fronts.http.conversion import REVISION, Converter
 from paxos.fronts.http.events import Events, Place, complete, parse_id
@@ -51,7 +51,7 @@ class Watches:
         latest, _ = await poller.poll(None, 0)
         events = events or Events(latest)
         if (after := complete(events.place)) > latest:
-            raise InvalidRequest(f"revision {after} is in the future; the latest is {latest}")
+            raise in_the_future(after, latest)
         place, rows = await poller.poll(events.place, 0)
         request.require_changed()
         # Without the second, nginx holds events back until its buffer is full.
